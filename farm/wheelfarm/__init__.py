@@ -1,0 +1,1 @@
+"""A build farm and private package index for torch CUDA extensions."""

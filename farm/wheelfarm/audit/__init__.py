@@ -1,0 +1,1 @@
+"""Checking that a wheel fits a torch build."""

@@ -1,0 +1,1 @@
+"""Taking a job from its source to the store."""

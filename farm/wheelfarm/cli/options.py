@@ -1,0 +1,58 @@
+"""The options that several commands share, each with its environment variable."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wheelfarm.files import default_cache_dir
+
+DEFAULT_MATRIX = Path("matrix.yaml")
+DEFAULT_STORE = ".wheelfarm/store"
+DEFAULT_CACHE = default_cache_dir()
+
+MatrixOption = Annotated[
+    Path, typer.Option("--matrix", "-m", envvar="WHEELFARM_MATRIX", metavar="FILE", help="The matrix file.")
+]
+OnlyOption = Annotated[
+    list[str] | None,
+    typer.Option("--only", envvar="WHEELFARM_ONLY", metavar="GLOB", help="Keep the jobs whose id matches. Repeatable."),
+]
+StoreOption = Annotated[
+    str, typer.Option("--store", envvar="WHEELFARM_STORE", metavar="DIR|s3://…", help="Where the wheels are kept.")
+]
+CacheOption = Annotated[
+    Path,
+    typer.Option(
+        "--cache",
+        envvar="WHEELFARM_CACHE",
+        metavar="DIR",
+        resolve_path=True,
+        show_default="wheelfarm in the XDG cache",
+        help="Where toolchains and downloads are kept.",
+    ),
+]
+CompileCacheOption = Annotated[
+    str | None,
+    typer.Option(
+        "--compile-cache",
+        envvar="WHEELFARM_COMPILE_CACHE",
+        metavar="DIR|s3://…",
+        show_default="inside --cache",
+        help="Where compile results are kept.",
+    ),
+]
+JobsOption = Annotated[
+    int | None,
+    typer.Option("--jobs", envvar="WHEELFARM_JOBS", min=1, show_default="the cores", help="Compiles to run at once."),
+]
+LockedOption = Annotated[
+    bool, typer.Option("--locked", envvar="WHEELFARM_LOCKED", help="Fail if the lock is missing or out of date.")
+]
+UpgradeOption = Annotated[bool, typer.Option("--upgrade", help="Resolve every pin in the lock again.")]
+JsonOption = Annotated[bool, typer.Option("--json", envvar="WHEELFARM_JSON", help="Print the result as JSON.")]
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))

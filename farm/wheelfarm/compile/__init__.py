@@ -1,0 +1,1 @@
+"""Compile steps, their cache and their executors."""

@@ -1,0 +1,22 @@
+"""The errors that wheelfarm shows to people. Each names its cause and, where there is one, the next step."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class WheelfarmError(Exception):
+    """A build, a check or a service failed."""
+
+    exit_status = 1
+
+
+class InputError(WheelfarmError):
+    """The user's files or arguments are wrong."""
+
+    exit_status = 2
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Return ` Did you mean X?` for the choice nearest to `word`, or nothing when none is near."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

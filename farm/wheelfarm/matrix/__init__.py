@@ -1,0 +1,1 @@
+"""From matrix.yaml and its lock to jobs."""

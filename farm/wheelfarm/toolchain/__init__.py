@@ -1,0 +1,1 @@
+"""Compilers, Pythons and torch environments, and the sandbox that runs them."""
