@@ -1,0 +1,62 @@
+"""The URLs and paths that requirements point at."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+
+
+def absolute(location: str, folder: Path) -> str:
+    """Turn a path, which may be relative to `folder`, into a `file:` URL. Other URLs stay as they are."""
+    if _SCHEME.match(location):
+        urlsplit(location)  # Raises ValueError here, where the line is known, rather than at its first use.
+        return location
+    if location.startswith("file:"):
+        location = unquote(location.removeprefix("file:"))
+    path, mark, fragment = location.replace("\\", "/").partition("#")
+    return Path(os.path.normpath(folder.absolute() / os.path.expanduser(path))).as_uri() + mark + fragment  # noqa: PTH111
+
+
+def local_path(url: str) -> Path | None:
+    parts = urlsplit(url)
+    return Path(unquote(parts.path)) if parts.scheme == "file" else None
+
+
+def filename(url: str) -> str:
+    return unquote(urlsplit(url).path).rpartition("/")[2]
+
+
+def name_and_version(url: str) -> tuple[str, Version] | None:
+    """What the name of the wheel or source archive at `url` says."""
+    name = filename(url)
+    try:
+        return parse_wheel_filename(name)[:2] if name.endswith(".whl") else parse_sdist_filename(name)
+    except ValueError:
+        return None
+
+
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
+
+
+def from_uv_source(source: Mapping[str, str]) -> str | None:
+    """The URL of a `git` or `url` source of uv's, as pip writes it."""
+    fragment = f"#subdirectory={source['subdirectory']}" if source.get("subdirectory") else ""
+    if "git" in source:
+        revision = source.get("rev") or source.get("tag") or source.get("branch")
+        return "git+" + source["git"].removeprefix("git+") + (f"@{revision}" if revision else "") + fragment
+    return source["url"] + fragment if "url" in source else None
+
+
+def redact(text: str) -> str:
+    """Drop the credentials from each HTTP URL in `text`."""
+    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
