@@ -1,0 +1,83 @@
+"""Running compilers and builds so that they are measured, and never outlive wheelfarm."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+# Every child runs under this guard, which reads a pipe that only wheelfarm can write to. When wheelfarm ends, even by
+# SIGKILL, the read returns and the guard kills its whole process group.
+_GUARD = 'exec 9<&0 </dev/null; (read _ <&9; kill -9 0) >/dev/null 2>&1 & "$@" 9<&-; status=$?; kill $!; exit $status'
+_lifeline, _held_end = os.pipe()
+_stopped = threading.Event()
+
+
+class Stopped(BaseException):
+    """The run was interrupted. Like KeyboardInterrupt it is no failure, so `except Exception` lets it through."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int
+    cpu_seconds: float
+    peak_bytes: int
+    """The most memory that any one of its processes held."""
+    timed_out: bool = False
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: Path | None,
+    stdout: IO[bytes],
+    stderr: IO[bytes],
+    timeout: float | None = None,
+) -> Exit:
+    if _stopped.is_set():
+        raise Stopped
+    child = subprocess.Popen(
+        ["/bin/sh", "-c", _GUARD, "wheelfarm", *argv],
+        env=env,
+        cwd=cwd,
+        stdin=_lifeline,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=True,
+        umask=0o022,
+    )
+    expired = threading.Event()
+
+    def kill(*, late: bool = False) -> None:
+        if late:
+            expired.set()
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+
+    timer = threading.Timer(timeout, kill, kwargs={"late": True}) if timeout else None
+    try:
+        if timer:
+            timer.start()
+        # Leave the child unreaped until its group is killed, so that its id cannot pass to another process.
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+    finally:
+        if timer:
+            timer.cancel()
+        kill()
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+    if _stopped.is_set():
+        raise Stopped
+    return Exit(child.returncode, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, expired.is_set())
+
+
+def stop_all() -> None:
+    """Kill every running child, and refuse to start more."""
+    if not _stopped.is_set():
+        _stopped.set()
+        os.close(_held_end)

@@ -1,0 +1,120 @@
+"""Compilers and Pythons from conda-forge: choosing their versions, and installing them in the cache.
+
+py-rattler is imported only when there is something to solve or install, which keeps a warm run quick.
+"""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from wheelfarm.cuda import Cuda
+from wheelfarm.errors import WheelfarmError
+from wheelfarm.files import sha256_json, write_atomically
+from wheelfarm.pins import CondaPin
+from wheelfarm.toolchain.sandbox import ROOT
+from wheelfarm.toolchain.trees import cached_tree, remove_tree
+
+GLIBC = "2.28"
+_SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+_CUDA_PACKAGES = ("cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cccl", "cuda-cuobjdump")
+_CUDA_STUBS = ("cuda-driver-dev", "cuda-profiler-api")
+
+
+class UnavailableError(WheelfarmError):
+    """conda-forge answered, and has no such set of packages."""
+
+
+def solve_toolchain(cuda: Cuda, platform: str, cache: Path) -> tuple[CondaPin, ...]:
+    """nvcc for `cuda`, a gcc that it accepts, the sysroot and bubblewrap."""
+    subdir = _SUBDIRS[platform]
+    gcc = 13 if cuda.major < 13 else 14
+    specs = [f"cuda-version={cuda}", *_CUDA_PACKAGES, *_CUDA_STUBS]
+    return solve([*specs, f"gxx_{subdir}={gcc}", f"sysroot_{subdir}={GLIBC}", "bubblewrap"], platform, cache)
+
+
+def solve_interpreter(python: str, platform: str, cache: Path) -> tuple[CondaPin, ...]:
+    """CPython with the global lock, and bubblewrap to run it in."""
+    build = f"*_cp{python.replace('.', '')}"
+    return solve([f"python {python}.*", f"python_abi {python}.* {build}", "bubblewrap"], platform, cache)
+
+
+def solve(specs: Iterable[str], platform: str, cache: Path) -> tuple[CondaPin, ...]:
+    """Pin `specs` and their dependencies for any machine of `platform` with the sysroot's glibc."""
+    import rattler
+    from rattler.exceptions import GatewayError, SolverError
+
+    from wheelfarm.toolchain import mirrors
+
+    specs = list(specs)
+    machine = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        for name, version in (("__unix", "0"), ("__linux", "4.18"), ("__glibc", GLIBC))
+    ]
+    gateway = rattler.Gateway(cache_dir=cache / "conda" / "repodata", client=mirrors.client())
+    subdirs = [rattler.Subdir(_SUBDIRS[platform]), rattler.Subdir("noarch")]
+    try:
+        records = asyncio.run(rattler.solve([mirrors.channel_url()], specs, gateway, subdirs, virtual_packages=machine))
+    except SolverError as error:
+        raise UnavailableError(f"conda-forge has no {', '.join(specs)} for {platform}: {error}") from error
+    except GatewayError as error:
+        raise WheelfarmError(f"cannot read conda-forge: {_hide_secrets(error)}\n{_MIRROR_HINT}") from error
+    return tuple(sorted(CondaPin(r.subdir, r.file_name, (r.sha256 or b"").hex()) for r in records))
+
+
+_MIRROR_HINT = "Check the network, or name a mirror with CONDA_CHANNEL_ALIAS or in .condarc."
+
+
+def _hide_secrets(error: Exception) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@|(?<=/t/)[^/\s]+", "***", str(error))
+
+
+def identity(pins: Iterable[CondaPin]) -> str:
+    return sha256_json(sorted(pin.sha256 for pin in pins))
+
+
+def install(pins: tuple[CondaPin, ...], cache: Path) -> Path:
+    """Return the prefix that holds `pins`, installing it on first use."""
+    kind = "python" if any(pin.name == "python" for pin in pins) else "toolchain"
+
+    def fill(prefix: Path, repair: bool) -> None:
+        packages = prefix / ".packages" if repair else cache / "conda" / "packages"
+        # Files that name their prefix get the sandbox's, so the tree is the same wherever the cache lies.
+        _link_packages(pins, prefix, packages, ROOT / kind)
+        remove_tree(prefix / ".packages")
+        for specs in prefix.glob("lib/gcc/*/*/specs"):
+            # conda's gcc would write its prefix into every library's RPATH.
+            write_atomically(specs, re.sub(rb"%\{!static:-rpath [^}]*\}", b"", specs.read_bytes()))
+
+    return cached_tree(cache / "conda" / f"{kind}-{identity(pins)[:16]}", fill)
+
+
+def _link_packages(pins: tuple[CondaPin, ...], prefix: Path, packages: Path, final_prefix: Path) -> None:
+    import rattler
+    from rattler.exceptions import InstallerError
+
+    from wheelfarm.toolchain import mirrors
+
+    channel = mirrors.channel_url()
+    records = [
+        rattler.RepoDataRecord(
+            rattler.PackageRecord(pin.name, pin.version, pin.build, 0, pin.subdir, sha256=bytes.fromhex(pin.sha256)),
+            pin.filename,
+            f"{channel}/{pin.subdir}/{pin.filename}",
+            channel,
+        )
+        for pin in pins
+    ]
+    installing = rattler.install(
+        records,
+        prefix,
+        cache_dir=packages,
+        execute_link_scripts=False,
+        show_progress=False,
+        client=mirrors.client(),
+        alternative_target_prefix=final_prefix,
+    )
+    try:
+        asyncio.run(installing)
+    except InstallerError as error:
+        raise WheelfarmError(f"installing from conda-forge failed: {_hide_secrets(error)}\n{_MIRROR_HINT}") from error

@@ -1,0 +1,162 @@
+"""Python environments: a conda-forge Python with one torch build and other pinned packages."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheelfarm.files import sha256_json, write_atomically
+from wheelfarm.pins import CondaPin, TorchPin, WheelPin
+from wheelfarm.process import CommandError
+from wheelfarm.toolchain import conda, trees
+from wheelfarm.toolchain.sandbox import Room, open_room, scratch_parents
+from wheelfarm.uv import run_uv
+
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
+_SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|.*/python3\.[0-9]+)\n")
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: str
+    prefix: Path
+    """The conda prefix of the interpreter."""
+    site: Path
+    """The installed packages. Shared and hard-linked: never write to them."""
+    cache: Path
+
+    @property
+    def executable(self) -> Path:
+        """The bare interpreter, without the packages."""
+        return self.prefix / "bin" / f"python{self.python}"
+
+    @contextmanager
+    def room(self, mounts: Mapping[str, Path] | None = None, *, writable_site: bool = False) -> Iterator[Room]:
+        """A room with this environment as a virtual environment at `env`."""
+        trees_by_name = {"python": self.prefix, "site": self.site, **(mounts or {})}
+        with open_room(self.cache, self.prefix, trees_by_name, frozenset(["site"] * writable_site)) as room:
+            venv, site = room.host / "env", f"env/lib/python{self.python}/site-packages"
+            (venv / "bin").mkdir(parents=True)
+            (venv / "pyvenv.cfg").write_text(f"home = {room.root}/python/bin\ninclude-system-site-packages = false\n")
+            for name in ("python", "python3"):
+                (venv / "bin" / name).symlink_to(room.root / "python" / "bin" / self.executable.name)
+            (room.host / site).parent.mkdir(parents=True)
+            (room.host / site).symlink_to(room.root / "site")
+            room.aliases[site] = "site"
+            yield room
+
+    def run(
+        self,
+        args: Sequence[str],
+        *,
+        mounts: Mapping[str, Path] | None = None,
+        timeout: float = 600,
+        gpu: bool = False,
+        writable_site: bool = False,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run Python with `args` in a room that has no toolchain.
+
+        `mounts` are read-only files or directories, found under their names in the working directory.
+        """
+        with (
+            self.room(mounts, writable_site=writable_site) as room,
+            tempfile.TemporaryFile() as stdout,
+            tempfile.TemporaryFile() as stderr,
+        ):
+            env = {} if writable_site else {"PYTHONDONTWRITEBYTECODE": "1"}
+            if gpu:
+                env |= {name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ}
+            else:
+                env["PATH"] = f"{room.root}/env/bin"
+            argv = [f"{room.root}/env/bin/python", *args]
+            done = room.run(argv, env=env, stdout=stdout, stderr=stderr, timeout=timeout, gpu=gpu)
+            if done.timed_out:
+                raise CommandError(f"Python {self.python} did not finish in {timeout:g} s.")
+            stdout.seek(0)
+            stderr.seek(0)
+            out, err = (room.canonical(file.read()).decode(errors="replace") for file in (stdout, stderr))
+            return subprocess.CompletedProcess(argv, done.status, out, err)
+
+    @contextmanager
+    def with_wheel(self, wheel: Path) -> Iterator["Environment"]:
+        """A throwaway copy of this environment with `wheel` installed, without its dependencies."""
+        with trees.scratch(scratch_parents(self.cache)[0]) as directory:
+            trees.link_tree(self.site, directory / "site")
+            _install(self, [wheel.resolve().as_uri()], directory / "wheel", "--no-cache", "--link-mode", "copy")
+            trees.link_tree(directory / "wheel", directory / "site")
+            yield replace(self, site=directory / "site")
+
+
+def provide(
+    cache: Path,
+    interpreter: tuple[CondaPin, ...],
+    torch: TorchPin,
+    extra: Iterable[str] = (),
+    fetch_wheel: Callable[[WheelPin], Path] | None = None,
+) -> Environment:
+    """Return the environment with `torch` and the `extra` pins, installing it on first use."""
+    python = next(pin.version for pin in interpreter if pin.name == "python")
+    bare = Environment(".".join(python.split(".")[:2]), conda.install(interpreter, cache), Path(), cache)
+    wheels = [wheel.sha256 for wheel in torch.wheels]
+    key = sha256_json([conda.identity(interpreter), torch.version, str(torch.build), torch.requirements, wheels])
+    name = f"{torch.build}-py{bare.python}-{key[:12]}"
+    base = trees.cached_tree(
+        cache / "environments" / name, lambda site, repair: _install_torch(bare, torch, site, repair, fetch_wheel)
+    )
+    pins = sorted(extra)
+    if not pins:
+        return replace(bare, site=base)
+
+    def fill(site: Path, repair: bool) -> None:
+        with trees.scratch(scratch_parents(cache)[0]) as added:
+            _install(bare, pins, added, *_distrust(repair))
+            if (added / "setuptools").is_dir():
+                replace(bare, site=added).run(["-ISm", "compileall", "-q", "site/setuptools"], writable_site=True)
+            trees.link_tree(base, site)
+            trees.link_tree(added, site)
+
+    return replace(bare, site=trees.cached_tree(base.with_name(f"{name}-{sha256_json(pins)[:12]}"), fill))
+
+
+def _distrust(repair: bool) -> list[str]:
+    return ["--no-cache"] if repair else []
+
+
+def _install_torch(
+    bare: Environment, torch: TorchPin, site: Path, repair: bool, fetch_wheel: Callable[[WheelPin], Path] | None
+) -> None:
+    from wheelfarm import upstream
+
+    _install(bare, torch.requirements, site, *_distrust(repair))
+    if torch.wheels:
+        files = [fetch_wheel(pin) if fetch_wheel else upstream.fetch_wheel(pin, bare.cache) for pin in torch.wheels]
+        _install(bare, [file.resolve().as_uri() for file in files], site, *_distrust(repair))
+    else:
+        index = ["--index", torch.index] if torch.index else []
+        _install(bare, [f"torch=={torch.version}"], site, *index, *_distrust(repair))
+    # The tree is read-only from now on. Without bytecode, each import of torch would take several times as long.
+    warm = "import contextlib, torch\nwith contextlib.suppress(ImportError): import torch.utils.cpp_extension"
+    done = replace(bare, site=site).run(["-c", warm], writable_site=True)
+    if done.returncode != 0:
+        raise CommandError(f"torch {torch.version} does not import on Python {bare.python}:", done.stderr)
+
+
+def _install(bare: Environment, requirements: Sequence[str], site: Path, *options: str) -> None:
+    if not requirements:
+        return
+    run_uv(
+        *("pip", "install", "--quiet", "--no-deps", "--only-binary", ":all:", "--python", bare.executable.absolute()),
+        *("--target", site.absolute(), "--requirements", "-", *options),
+        stdin="\n".join(requirements),
+        doing=f"installing packages for Python {bare.python}",
+    )
+    for script in site.glob("bin/*"):
+        # A script names the interpreter by its place in the cache, which a room does not show.
+        text = script.read_bytes() if script.is_file() else b""
+        if _SHEBANG.match(text):
+            write_atomically(script, _SHEBANG.sub(b"#!/usr/bin/env python\n", text))
+            script.chmod(0o755)

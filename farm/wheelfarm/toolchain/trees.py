@@ -1,0 +1,113 @@
+"""Directories in the cache: installed trees that runs share, and scratch space that one run owns."""
+
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from wheelfarm.files import write_atomically
+
+_checked: set[Path] = set()
+
+
+@contextmanager
+def exclusive(lock_file: Path) -> Iterator[None]:
+    """Wait for other threads and processes. The kernel frees the lock when its holder dies."""
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    with lock_file.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def cached_tree(tree: Path, fill: Callable[[Path, bool], None]) -> Path:
+    """Return `tree`, first making it with `fill(directory, repair)` when it is missing or damaged.
+
+    A tree is hard-linked to its installer's cache, so `repair` tells `fill` not to trust that cache.
+    """
+    manifest = tree.with_name(f"{tree.name}.files.json")
+    with exclusive(tree.with_name(f"{tree.name}.lock")):
+        if (tree in _checked and tree.is_dir()) or _is_whole(tree, manifest):
+            _checked.add(tree)
+            return tree
+        repair = manifest.exists() and tree.exists()
+        unfinished = tree.with_name(f"{tree.name}.part")
+        remove_tree(unfinished)
+        unfinished.mkdir()
+        try:
+            fill(unfinished, repair)
+            sizes = {str(file.relative_to(unfinished)): file.lstat().st_size for file in unfinished.rglob("*")}
+            files = {name: size for name, size in sizes.items() if not (unfinished / name).is_dir()}
+            remove_tree(tree)
+            write_atomically(manifest, json.dumps(files).encode())
+            unfinished.rename(tree)
+        finally:
+            remove_tree(unfinished)
+        _checked.add(tree)
+        return tree
+
+
+def _is_whole(tree: Path, manifest: Path) -> bool:
+    try:
+        sizes = json.loads(manifest.read_bytes())
+        return tree.is_dir() and all(os.lstat(f"{tree}/{name}").st_size == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Give `source` a second name. What stood at `target` is replaced, never written through."""
+    with suppress(FileNotFoundError):
+        os.unlink(target)  # noqa: PTH108 - a tree has tens of thousands of files
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def link_tree(source: Path, target: Path) -> None:
+    shutil.copytree(source, target, symlinks=True, copy_function=link_or_copy, dirs_exist_ok=True)
+
+
+def remove_tree(tree: Path) -> None:
+    shutil.rmtree(tree, ignore_errors=True)
+    if tree.exists():
+        # A build may leave directories that their owner cannot write to.
+        for parent, folders, _ in os.walk(tree):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(tree, ignore_errors=True)
+
+
+@contextmanager
+def scratch(parent: Path) -> Iterator[Path]:
+    """A new directory in `parent`, removed afterwards, or by `sweep` if this process is killed."""
+    parent.mkdir(parents=True, exist_ok=True)
+    with exclusive(parent / ".lock"):
+        directory = Path(tempfile.mkdtemp(dir=parent))
+        handle = os.open(directory, os.O_RDONLY)
+        fcntl.flock(handle, fcntl.LOCK_EX)
+    try:
+        yield directory
+    finally:
+        remove_tree(directory)
+        os.close(handle)
+
+
+def sweep(parent: Path) -> None:
+    """Remove the scratch directories of processes that are gone."""
+    if not parent.is_dir():
+        return
+    with exclusive(parent / ".lock"):
+        for directory in parent.glob("tmp*/"):
+            with suppress(OSError):
+                handle = os.open(directory, os.O_RDONLY)
+                try:
+                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    remove_tree(directory)
+                finally:
+                    os.close(handle)
