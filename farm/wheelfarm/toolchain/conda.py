@@ -48,7 +48,7 @@ def solve(specs: Iterable[str], platform: str, cache: Path) -> tuple[CondaPin, .
 
     specs = list(specs)
     machine = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in (("__unix", "0"), ("__linux", "4.18"), ("__glibc", GLIBC))
     ]
     gateway = rattler.Gateway(cache_dir=cache / "conda" / "repodata", client=mirrors.client())
@@ -98,7 +98,9 @@ def _link_packages(pins: tuple[CondaPin, ...], prefix: Path, packages: Path, fin
     channel = mirrors.channel_url()
     records = [
         rattler.RepoDataRecord(
-            rattler.PackageRecord(pin.name, pin.version, pin.build, 0, pin.subdir, sha256=bytes.fromhex(pin.sha256)),
+            rattler.PackageRecord(
+                pin.name, pin.version, rattler.BuildString(pin.build), 0, pin.subdir, sha256=bytes.fromhex(pin.sha256)
+            ),
             pin.filename,
             f"{channel}/{pin.subdir}/{pin.filename}",
             channel,
