@@ -1,0 +1,209 @@
+"""The client of a server's `/api/channels`: which channels it has, and which wheels are in each."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit, urlunsplit
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelfarm.archs import Arch, covers
+from wheelfarm.errors import InputError, WheelfarmError, did_you_mean
+from wheelfarm.names import Channel
+from wheelfarm.snippets import UV_INDEX_NAME
+
+FORMAT = 1
+_TIMEOUT_SECONDS = (10, 60)
+_VIEWS = ("simple", "all", "flat", "upload", "files")
+_URL_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "PIP_INDEX_URL")
+
+Auth = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Address:
+    """A server's root, and the channel that its URL named. `server` ends in a slash and holds no credentials."""
+
+    server: str
+    channel: Channel | None = None
+    auth: Auth | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def parse(cls, url: str) -> "Address":
+        """Read the URL of a server, or of anything in one of its channels."""
+        try:
+            parts = urlsplit(url.strip())
+            valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            # The text is left out, since no rule finds the token in a URL that cannot be parsed.
+            raise InputError("the farm's URL cannot be read. Write it as https://wheels.example.com/.")
+        path, channel = _split_channel(parts.path)
+        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        auth = (user, password) if password else ("__token__", user) if user else None
+        return cls(urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, "", "")), channel, auth)
+
+
+def _split_channel(path: str) -> tuple[str, Channel | None]:
+    segments = [segment for segment in path.rstrip("/").removesuffix("/api/channels").split("/") if segment]
+    for position, segment in enumerate(segments):
+        if position + 1 == len(segments) or segments[position + 1] in _VIEWS:
+            with suppress(InputError):
+                return "/".join(["", *segments[:position], ""]), Channel.parse(segment)
+    return "/".join(["", *segments, ""]), None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedWheel:
+    package: str
+    filename: str
+    url: str
+    sha256: str
+    size: int
+    version: Version
+    """The package's public version."""
+    wheel_version: Version
+    python: str | None
+    platform: str | None
+    plain: bool
+    slim: bool
+    yanked: bool
+    origin: str
+
+    def fits(self, python: str, platform: str) -> bool:
+        return self.python in (None, python) and self.platform in (None, platform)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedChannel:
+    channel: Channel
+    torch_installed: str
+    """The version in the metadata of the channel's torch."""
+    torch_index: str | None
+    torch_stored: bool
+    archs: tuple[Arch, ...]
+    wheels: tuple[ListedWheel, ...]
+    """Yanked ones included."""
+
+    def __str__(self) -> str:
+        return str(self.channel)
+
+    @property
+    def packages(self) -> set[str]:
+        """The names of the extensions, which leaves out a stored torch and its companions."""
+        return {wheel.package for wheel in self.wheels if wheel.origin != "torch"}
+
+    def offers(self, package: str) -> list[ListedWheel]:
+        """The package's wheels that are not yanked."""
+        return [wheel for wheel in self.wheels if wheel.package == package and not wheel.yanked]
+
+    def covers(self, gpus: Iterable[Arch]) -> bool:
+        return all(covers(self.archs, gpu) for gpu in gpus)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Catalogue:
+    server: str
+    private: bool
+    channels: tuple[ListedChannel, ...]
+    auth: Auth | None = field(default=None, repr=False, compare=False)
+    """The credentials that the server accepted, for downloading its files."""
+
+    @property
+    def packages(self) -> set[str]:
+        return {package for listed in self.channels for package in listed.packages}
+
+    def get(self, channel: Channel | str) -> ListedChannel:
+        by_name = {str(listed): listed for listed in self.channels}
+        if str(channel) not in by_name:
+            raise InputError(f'{self.server} has no channel "{channel}".{did_you_mean(str(channel), by_name)}')
+        return by_name[str(channel)]
+
+
+def uv_variable(index_name: str) -> str:
+    """The stem of the variables from which uv reads an index's `_USERNAME` and `_PASSWORD`."""
+    return "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", index_name.upper())
+
+
+def credentials(address: Address, index_names: Iterable[str] = ()) -> Auth | None:
+    """The first of: the URL's, WHEELFARM_TOKEN, and the installers' variables. requests falls back on netrc."""
+    if address.auth:
+        return address.auth
+    if token := os.environ.get("WHEELFARM_TOKEN", "").strip():
+        return "__token__", token
+    for stem in map(uv_variable, (*index_names, UV_INDEX_NAME)):
+        if password := os.environ.get(f"{stem}_PASSWORD", "").strip():
+            return os.environ.get(f"{stem}_USERNAME") or "__token__", password
+    for entry in " ".join(os.environ.get(variable, "") for variable in _URL_VARIABLES).split():
+        with suppress(InputError):
+            other = Address.parse(re.sub(r"^[\w.-]+=", "", entry))
+            if other.server == address.server and other.auth:
+                return other.auth
+    return None
+
+
+def fetch_catalogue(address: Address, index_names: Iterable[str] = ()) -> Catalogue:
+    """Ask the server for its catalogue. `index_names` are the names under which a uv project knows it."""
+    import requests  # Slow to import, and `doctor` mostly runs without an index.
+
+    server = address.server
+    auth = credentials(address, index_names) or requests.utils.get_netrc_auth(server)
+    certificates = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE") or True
+    try:
+        # Basic credentials go as bytes, or requests fails on a token that is not Latin-1 with part of it in the error.
+        basic = requests.auth.HTTPBasicAuth(auth[0].encode(), auth[1].encode()) if auth else None
+        response = requests.get(f"{server}api/channels", auth=basic, timeout=_TIMEOUT_SECONDS, verify=certificates)
+    except requests.RequestException as error:
+        raise WheelfarmError(f"cannot reach {server}: {_root_cause(error)}.") from error
+    if response.status_code in (401, 403):
+        problem = "refused the token" if auth else "needs a token"
+        raise InputError(f"{server} {problem}. Put a valid one in WHEELFARM_TOKEN or in ~/.netrc.")
+    if response.status_code >= 500:
+        raise WheelfarmError(f"{server} answered {response.status_code} {response.reason}. Try again later.")
+    try:
+        response.raise_for_status()
+        return _catalogue(response.json(), server, auth)
+    except (requests.RequestException, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{server} is not a wheelfarm server: api/channels gave no catalogue.") from error
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _catalogue(document: Mapping[str, Any], server: str, auth: Auth | None) -> Catalogue:
+    if document["format"] > FORMAT:
+        raise InputError(
+            f"{server} has catalogue format {document['format']}, and {FORMAT} is known. Upgrade wheelfarm."
+        )
+    channels = tuple(_channel(entry, server) for entry in document["channels"])
+    return Catalogue(server=server, private=document["private"], channels=channels, auth=auth)
+
+
+def _channel(entry: Mapping[str, Any], server: str) -> ListedChannel:
+    return ListedChannel(
+        channel=Channel.parse(entry["name"]),
+        torch_installed=entry["torch_installed"],
+        torch_index=entry["torch_index"],
+        torch_stored=entry["torch_stored"],
+        archs=tuple(map(Arch.parse, entry["archs"])),
+        wheels=tuple(_wheel(item["name"], file, server) for item in entry["packages"] for file in item["files"]),
+    )
+
+
+def _wheel(package: str, file: Mapping[str, Any], server: str) -> ListedWheel:
+    as_given = ("filename", "sha256", "size", "python", "platform", "plain", "slim", "yanked", "origin")
+    return ListedWheel(
+        package=canonicalize_name(package),
+        url=urljoin(server, file["url"]),
+        version=Version(file["version"]),
+        wheel_version=Version(file["wheel_version"]),
+        **{key: file[key] for key in as_given},
+    )
