@@ -1,0 +1,1 @@
+"""The recipes that come with wheelfarm, one folder for each package."""

@@ -1,0 +1,19 @@
+"""mamba-ssm: the selective scan of Mamba models."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from wheelfarm.recipe import Recipe, Target, Version
+
+
+class MambaSsm(Recipe):
+    modules = ("selective_scan_cuda",)
+    imports = ("mamba_ssm",)
+    check = Path(__file__).with_name("check.py")
+
+    def limits(self, target: Target) -> Iterator[str]:
+        if target.version < Version("2.2.6") and target.cuda.major >= 13:
+            yield "mamba-ssm before 2.2.6 does not compile with the CUB of CUDA 13"
+
+    def environment(self, target: Target) -> Mapping[str, str]:
+        return {"MAMBA_FORCE_BUILD": "TRUE", "MAMBA_KEEP_CUDA_BUILD": "TRUE"}
