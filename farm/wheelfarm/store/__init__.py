@@ -1,1 +1,56 @@
-"""The store of wheels and their manifests, in a directory or on S3."""
+"""The store of wheels and their manifests, in a directory or on S3.
+
+A builder::
+
+    store = open_store(location)
+    orders = announce(store, all_jobs, all_skipped)    # to look without writing: orders_for(all_jobs)
+    done = store.published(orders.values())            # job id -> Wheel; build the others
+    number = store.claim(orders[job.id])               # after compiling; name the wheel with it, then audit
+    store.publish(orders[job.id], number, path, attachments={"audit": ..., "report": ..., "log": ...})
+    store.record_failure(orders[job.id], reason, log)  # if anything failed
+
+A reader::
+
+    record = store.channel(channel)                    # record.projects[name].revision changes with the project
+    for wheel in store.project(record, name).page():
+        store.blobs.download(wheel.sha256, folder / wheel.filename)
+"""
+
+from wheelfarm.store.announce import announce
+from wheelfarm.store.downloads import Counts
+from wheelfarm.store.errors import (
+    ClaimLostError,
+    DamagedStoreError,
+    NameTakenError,
+    StorageError,
+    UnknownChannelError,
+)
+from wheelfarm.store.models import Attachment, ChannelRecord, Origin, Problem, Project, Status, Verification, Wheel
+from wheelfarm.store.orders import Order, orders_for, slot_name
+from wheelfarm.store.store import Store, open_store
+from wheelfarm.store.tokens import Token, TokenList
+
+__all__ = [
+    "Attachment",
+    "ChannelRecord",
+    "ClaimLostError",
+    "Counts",
+    "DamagedStoreError",
+    "NameTakenError",
+    "Order",
+    "Origin",
+    "Problem",
+    "Project",
+    "Status",
+    "StorageError",
+    "Store",
+    "Token",
+    "TokenList",
+    "UnknownChannelError",
+    "Verification",
+    "Wheel",
+    "announce",
+    "open_store",
+    "orders_for",
+    "slot_name",
+]

@@ -1,0 +1,114 @@
+"""Files stored under their hash, and the handshake that keeps `gc` off those being published.
+
+A publisher writes a lease on its blobs and then looks for a sweep that names them. `gc` writes a sweep and then
+looks for leases. Whichever comes second sees the other, and gives way.
+"""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+
+from pydantic import AwareDatetime
+
+from wheelfarm.files import replacing, sha256_file
+from wheelfarm.store import documents
+from wheelfarm.store.backend import Backend
+from wheelfarm.store.documents import Document, now
+from wheelfarm.store.errors import DamagedStoreError, StorageError
+from wheelfarm.store.models import Sha256
+
+BLOBS = "blobs"
+LEASES = "leases"
+SWEEPS = "sweeps"
+LEASE_TIME = timedelta(days=1)
+
+Content = bytes | Path
+
+
+class Notice(Document):
+    """A lease or a sweep. It expires, because its writer may have been killed."""
+
+    blobs: list[Sha256]
+    expires: AwareDatetime
+
+
+def blob_key(sha256: str) -> str:
+    return f"{BLOBS}/{sha256[:2]}/{sha256}"
+
+
+def hash_of(content: Content) -> str:
+    return sha256_file(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+
+
+class Blobs:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def read(self, sha256: str) -> bytes:
+        """Read a small blob, such as metadata or a report, and check its hash."""
+        found = self._backend.get(blob_key(sha256))
+        if found is None:
+            raise DamagedStoreError(self._backend.location, blob_key(sha256), "is missing")
+        self._check(sha256, hash_of(found.data))
+        return found.data
+
+    def stream(self, sha256: str, start: int = 0, stop: int | None = None) -> Generator[bytes, None, None]:
+        return self._backend.stream(blob_key(sha256), start, stop)
+
+    def download(self, sha256: str, destination: Path) -> Path:
+        """Copy a blob of any size to a file, which appears only if its hash is right."""
+        digest = hashlib.sha256()
+        with replacing(destination) as scratch, scratch.open("wb") as file:
+            for chunk in self.stream(sha256):
+                digest.update(chunk)
+                file.write(chunk)
+            self._check(sha256, digest.hexdigest())
+        return destination
+
+    def local_path(self, sha256: str) -> Path | None:
+        return self._backend.local_path(blob_key(sha256))
+
+    def presign(self, sha256: str, *, seconds: int, filename: str | None = None) -> str | None:
+        return self._backend.presign(blob_key(sha256), seconds=seconds, filename=filename)
+
+    @contextmanager
+    def adding(self, contents: Mapping[str, Content]) -> Iterator[None]:
+        """Store contents under their hashes, and keep `gc` off them until the block has recorded them."""
+        with self.notice(LEASES, set(contents), LEASE_TIME):
+            while not self.noticed(SWEEPS).isdisjoint(contents):
+                time.sleep(0.2)
+            for sha256, content in contents.items():
+                self._put(blob_key(sha256), content)
+            yield
+
+    @contextmanager
+    def notice(self, folder: str, blobs: set[str], lifetime: timedelta) -> Iterator[None]:
+        key = f"{folder}/{secrets.token_hex(12)}.json"
+        self._backend.put(key, Notice(blobs=sorted(blobs), expires=now() + lifetime).encode())
+        try:
+            yield
+        finally:
+            # A notice that stays behind expires, so this failure must not hide how the block went.
+            with suppress(StorageError):
+                self._backend.delete(key)
+
+    def noticed(self, folder: str) -> set[str]:
+        """The blobs that are named by the notices in force."""
+        notices = (documents.read(self._backend, entry.key, Notice) for entry in self._backend.list(folder))
+        return {blob for notice in notices if notice and notice.expires > now() for blob in notice.blobs}
+
+    def _put(self, key: str, content: Content) -> None:
+        if isinstance(content, bytes):
+            self._backend.put(key, content)
+            return
+        present = self._backend.stat(key)
+        if present is None or present.size != content.stat().st_size:
+            self._backend.put_file(key, content)
+
+    def _check(self, sha256: str, actual: str) -> None:
+        if actual != sha256:
+            raise DamagedStoreError(self._backend.location, blob_key(sha256), "does not match its hash")

@@ -1,0 +1,98 @@
+"""Versioned JSON files, changed by compare-and-swap."""
+
+import json
+import random
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from wheelfarm.errors import InputError
+from wheelfarm.store.backend import Backend
+from wheelfarm.store.errors import DamagedStoreError, StorageError
+
+FORMAT = 1
+_PATIENCE_SECONDS = 120
+
+
+class Model(BaseModel):
+    # An unknown field would be lost at the next write, so it is refused.
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Document(Model):
+    format: int = FORMAT
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=1).encode() + b"\n"
+
+
+D = TypeVar("D", bound=Document)
+T = TypeVar("T")
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def decode(backend: Backend, key: str, data: bytes, kind: type[D]) -> D:
+    try:
+        document = kind.model_validate_json(data)
+    except ValidationError as error:
+        _refuse_newer(backend, key, _stated_format(data))
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise DamagedStoreError(backend.location, key, f"is damaged ({place}{place and ': '}{first['msg']})") from error
+    _refuse_newer(backend, key, document.format)
+    return document
+
+
+def _stated_format(data: bytes) -> int:
+    try:
+        return int(json.loads(data)["format"])
+    except (ValueError, KeyError, TypeError):
+        return FORMAT
+
+
+def _refuse_newer(backend: Backend, key: str, stated: int) -> None:
+    if stated > FORMAT:
+        raise InputError(
+            f"{backend.location}: {key} has store format {stated}, and this wheelfarm reads up to {FORMAT}. "
+            "Upgrade wheelfarm."
+        )
+
+
+def read(backend: Backend, key: str, kind: type[D]) -> D | None:
+    found = backend.get(key)
+    return decode(backend, key, found.data, kind) if found else None
+
+
+def update(backend: Backend, key: str, blank: D, change: Callable[[D], T]) -> T:
+    """Let `change` edit the document, or a copy of `blank` when there is none, and write it if it differs.
+
+    `change` runs again whenever another writer came first. That includes our own write when its answer was
+    lost, so it must be harmless to repeat.
+    """
+    attempts = contended(backend, key)
+    while True:
+        next(attempts)
+        found = backend.get(key)
+        document = decode(backend, key, found.data, type(blank)) if found else blank.model_copy(deep=True)
+        before = document.encode()
+        result = change(document)
+        after = document.encode()
+        if after == before or backend.put_if(key, after, found.tag if found else None):
+            return result
+
+
+def contended(backend: Backend, key: str) -> Iterator[None]:
+    """Pace the attempts at a compare-and-swap, and give up in the end."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    longest_pause = 0.01
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(random.uniform(0, longest_pause))
+        longest_pause = min(2 * longest_pause, 1.0)
+    raise StorageError(f"{backend.location}: other writers kept {key} busy for {_PATIENCE_SECONDS} s. Try again.")

@@ -1,0 +1,106 @@
+"""The half of a store that only reads. A store that does not exist reads as empty."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+
+from wheelfarm.archs import NUMBERS, Arch, covers
+from wheelfarm.errors import InputError
+from wheelfarm.names import Channel
+from wheelfarm.store import documents, manifests, rebuilds
+from wheelfarm.store.backend import Backend
+from wheelfarm.store.blobs import Blobs
+from wheelfarm.store.models import Catalogue, ChannelRecord, Project, Wheel
+from wheelfarm.store.orders import Order
+
+CATALOGUE = "store.json"
+PARALLEL_REQUESTS = 8
+
+# Only PTX runs on a GPU that is newer than all that we know.
+_GPUS = (*map(Arch, NUMBERS), Arch(max(NUMBERS) + 100))
+
+
+class StoreReader:
+    """Nothing is cached: each call sees all that was committed before it. Safe to share between threads."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.location = backend.location
+        self.blobs = Blobs(backend)
+
+    def exists(self) -> bool:
+        return documents.read(self.backend, CATALOGUE, Catalogue) is not None
+
+    def package_names(self) -> frozenset[str]:
+        """The names that the farm builds, tries to build or was given, in any channel. A stored torch is not one."""
+        return frozenset((documents.read(self.backend, CATALOGUE, Catalogue) or Catalogue()).packages)
+
+    def channels(self, *, retired_too: bool = False) -> list[ChannelRecord]:
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            names = manifests.channel_names(self.backend)
+            return list(filter(None, pool.map(lambda name: self.channel(name, retired_too=retired_too), names)))
+
+    def channel(self, channel: Channel, *, retired_too: bool = False) -> ChannelRecord | None:
+        """One small read. Its `generation`, and each project's `revision`, show what has changed since the last."""
+        record = manifests.read_channel(self.backend, channel)
+        return record if record and (retired_too or not record.retired) else None
+
+    def require_channel(self, channel: Channel) -> ChannelRecord:
+        """Like `channel`, but raises an `UnknownChannelError` that says what to do."""
+        record = self.channel(channel, retired_too=True)
+        if record is None:
+            raise manifests.unknown_channel(self.backend, channel)
+        manifests.refuse_retired(record)
+        return record
+
+    def project(self, record: ChannelRecord, name: str) -> Project | None:
+        return manifests.read_project(self.backend, record, canonicalize_name(name))
+
+    def projects(self, record: ChannelRecord) -> list[Project]:
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            return list(filter(None, pool.map(lambda name: self.project(record, name), sorted(record.projects))))
+
+    def wheel(self, record: ChannelRecord, filename: str) -> Wheel | None:
+        """The channel's wheel of this name if it can be downloaded, whether or not it is listed."""
+        try:
+            project = self.project(record, parse_wheel_filename(filename)[0])
+        except InvalidWheelFilename:
+            return None
+        return project.wheel(filename) if project else None
+
+    def torch_facts(self, record: ChannelRecord, platform: str) -> bytes | None:
+        return self.blobs.read(record.torch_facts[platform]) if platform in record.torch_facts else None
+
+    def published(self, orders: Iterable[Order]) -> dict[str, Wheel]:
+        """By job id, the wheel of each order that needs no build, be it yanked or held."""
+        orders = list(orders)
+        channels = {order.channel for order in orders}
+        places = {(order.channel, order.project) for order in orders}
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            records = dict(zip(channels, pool.map(self.channel, channels), strict=True))
+
+            def load(place: tuple[Channel, str]) -> Project | None:
+                record = records[place[0]]
+                return self.project(record, place[1]) if record else None
+
+            projects = dict(zip(places, pool.map(load, places), strict=True))
+        return {
+            order.id: wheel
+            for order in orders
+            if (project := projects[order.channel, order.project])
+            and (wheel := rebuilds.published_wheel(project, order))
+        }
+
+    def check_archs(self, channel: Channel, archs: Iterable[Arch]) -> None:
+        """Refuse a GPU set that leaves out a GPU on which the channel's wheels run."""
+        record, archs = self.channel(channel), tuple(archs)
+        if record is None or set(record.archs) <= set(archs):
+            return
+        lost = [gpu for gpu in _GPUS if covers(record.archs, gpu) and not covers(archs, gpu)]
+        if lost and any(project.wheels for project in self.projects(record)):
+            dropped = [str(arch) for arch in record.archs if any(covers([arch], gpu) for gpu in lost)]
+            raise InputError(
+                f"gpus.{channel.gpus}: {channel} is published for {', '.join(record.arch_names)}, and a published "
+                f"set may gain GPUs but not lose them. Put {', '.join(dropped)} back, or give the set a new name."
+            )

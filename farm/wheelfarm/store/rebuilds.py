@@ -1,0 +1,176 @@
+"""The rules of rebuild numbers and of listing, as plain functions that read or edit one project."""
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from wheelfarm.names import Channel, local_version
+from wheelfarm.store.errors import ClaimLostError, NameTakenError
+from wheelfarm.store.models import Project, Rebuild, Status, Wheel
+from wheelfarm.store.orders import Order
+
+
+def number_in_name(filename: str, channel: Channel) -> int | None:
+    """The rebuild number that a file name spells, or None for a name that the farm would never give."""
+    _, version, build_tag, _ = parse_wheel_filename(filename)
+    if not version.local:
+        return build_tag[0] if build_tag else 1
+    first, spelled = local_version(version.public, channel), str(version).removesuffix(".slim")
+    if spelled == first:
+        return 1
+    number = spelled.removeprefix(f"{first}.")
+    return int(number) if number.isdecimal() else None
+
+
+def published_wheel(project: Project, order: Order) -> Wheel | None:
+    """The wheel that fills the order. One with the same inputs under a number that is left behind does not."""
+    rebuild = rebuild_for(project, order)
+    return _wheels_of(project, rebuild).get(order.slot) if rebuild else None
+
+
+def rebuild_for(project: Project, order: Order) -> Rebuild | None:
+    """The rebuild that the order belongs to, or None when it needs a new number."""
+    rebuilds = sorted(_rebuilds_of(project, order.release), key=lambda rebuild: -rebuild.number)
+    fitting = [rebuild for rebuild in rebuilds if _admits(project, rebuild, order)]
+    for rebuild in fitting:
+        if _wheels_of(project, rebuild).keys() >= order.wanted.keys():
+            return rebuild
+    # A wheel that joined a lower number would be outranked from the start.
+    newest_listed = max((rebuild.number for rebuild in rebuilds if rebuild.listed), default=0)
+    lowest = max(newest_listed, _highest_uploaded_number(project, order) + 1)
+    return next((rebuild for rebuild in fitting if rebuild.number >= lowest), None)
+
+
+def claim(project: Project, order: Order) -> int:
+    rebuild = rebuild_for(project, order)
+    if rebuild is None:
+        used = [known.number for known in _rebuilds_of(project, order.release)]
+        number = max([_highest_uploaded_number(project, order), *used]) + 1
+    else:
+        number = rebuild.number
+    _reserve(project, order, number)
+    return number
+
+
+def release_claim(project: Project, order: Order) -> None:
+    """Give back what was claimed for a job that failed, so that the next attempt leaves no gap in the numbers."""
+    for rebuild in _rebuilds_of(project, order.release):
+        published = _wheels_of(project, rebuild, removed_too=True)
+        if rebuild.claims.get(order.slot) == order.digest and order.slot not in published:
+            del rebuild.claims[order.slot]
+            if not rebuild.claims:
+                project.rebuilds.remove(rebuild)
+
+
+def add_ordered(project: Project, order: Order, number: int, wheel: Wheel) -> Wheel:
+    """Add a wheel under its claimed number. If another builder filled the order first, return that one's wheel."""
+    rebuild = _reserve(project, order, number)
+    siblings = _wheels_of(project, rebuild)
+    if order.slot in siblings:
+        return siblings[order.slot]
+    if any(known.filename == wheel.filename for known in project.wheels):
+        raise _name_taken(wheel)
+    wheel = wheel.model_copy(update={"slot": order.slot, "digest": order.digest, "rebuild": number})
+    if siblings and all(sibling.yanked is not None for sibling in siblings.values()):
+        wheel.yanked = next(iter(siblings.values())).yanked
+    project.wheels.append(wheel)
+    project.problems = [problem for problem in project.problems if problem.job != order.id]
+    return wheel
+
+
+def add_named(project: Project, wheel: Wheel) -> Wheel:
+    """Add a wheel that brings its own name. The same bytes again change nothing, or undo their removal."""
+    known = next((known for known in project.wheels if known.filename == wheel.filename), None)
+    if known is None:
+        project.wheels.append(wheel.model_copy())
+        return project.wheels[-1]
+    if known.sha256 != wheel.sha256:
+        raise _name_taken(wheel)
+    if known.removed:
+        known.removed, known.attachments = False, dict(wheel.attachments)
+    return known
+
+
+def follow_matrix(project: Project, order: Order) -> None:
+    """Stop waiting for Pythons and platforms that the matrix has dropped."""
+    rebuild = rebuild_for(project, order)
+    if rebuild and not rebuild.listed:
+        rebuild.wanted = sorted(order.wanted)
+
+
+def settle(project: Project, before: dict[str, Status]) -> None:
+    """Draw the consequences of an edit. `before` holds the statuses from before it."""
+    for rebuild in project.rebuilds:
+        rebuild.listed = rebuild.listed or _is_ready(project, rebuild)
+    statuses = project.statuses()
+    for position, wheel in enumerate(project.wheels):
+        arrived = before.get(wheel.filename) in (None, Status.HELD, Status.INCOMPLETE)
+        if arrived and statuses[wheel.filename] is Status.LISTED and wheel.version == wheel.release:
+            _yank_local_siblings(wheel, project.wheels[:position])
+
+
+def _yank_local_siblings(plain: Wheel, earlier: list[Wheel]) -> None:
+    for wheel in earlier:
+        if wheel.release == plain.version != wheel.version and wheel.yanked is None:
+            wheel.yanked = f"replaced by {plain.version}, without a local version"
+
+
+def _is_ready(project: Project, rebuild: Rebuild) -> bool:
+    present = {slot for slot, wheel in _wheels_of(project, rebuild).items() if not wheel.held}
+    missing = set(rebuild.wanted) - present
+    if not present or not missing:
+        return bool(present)
+    # uv takes the highest version even when it lacks the user's Python. A version's first wheels need not wait
+    # unless they would take a working install away in that manner.
+    statuses = project.statuses()
+    listed = [wheel for wheel in project.wheels if statuses[wheel.filename] is Status.LISTED]
+    return not any(
+        wheel.release == rebuild.version
+        or (wheel.slot in missing and Version(wheel.release) < Version(rebuild.version))
+        for wheel in listed
+    )
+
+
+def _reserve(project: Project, order: Order, number: int) -> Rebuild:
+    rebuild = next((known for known in _rebuilds_of(project, order.release) if known.number == number), None)
+    if rebuild is None:
+        rebuild = Rebuild(version=order.release, number=number)
+        project.rebuilds.append(rebuild)
+    if rebuild.claims.setdefault(order.slot, order.digest) != order.digest:
+        raise ClaimLostError(f"{order.id}: rebuild {number} went to a build with other inputs. Run the build again.")
+    if not rebuild.listed:
+        rebuild.wanted = sorted(order.wanted)
+    return rebuild
+
+
+def _admits(project: Project, rebuild: Rebuild, order: Order) -> bool:
+    """Whether no wanted slot is taken by other inputs, or by the name of a removed wheel."""
+    wheels = _wheels_of(project, rebuild, removed_too=True)
+    return all(
+        rebuild.claims.get(slot, digest) == digest and not (slot in wheels and wheels[slot].removed)
+        for slot, digest in order.wanted.items()
+    )
+
+
+def _highest_uploaded_number(project: Project, order: Order) -> int:
+    """Uploads choose their own names, which may be those of a rebuild."""
+    uploads = (wheel for wheel in project.wheels if wheel.rebuild is None and wheel.release == order.release)
+    return max((number_in_name(wheel.filename, order.channel) or 0 for wheel in uploads), default=0)
+
+
+def _rebuilds_of(project: Project, release: str) -> list[Rebuild]:
+    return [rebuild for rebuild in project.rebuilds if rebuild.version == release]
+
+
+def _wheels_of(project: Project, rebuild: Rebuild, *, removed_too: bool = False) -> dict[str, Wheel]:
+    return {
+        wheel.slot: wheel
+        for wheel in project.wheels
+        if wheel.rebuild == rebuild.number and wheel.release == rebuild.version and (removed_too or not wheel.removed)
+    }
+
+
+def _name_taken(wheel: Wheel) -> NameTakenError:
+    return NameTakenError(
+        f"{wheel.filename} was already published in this channel, and a file name is never used for other bytes. "
+        "Give the wheel a new version or build tag."
+    )

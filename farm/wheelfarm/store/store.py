@@ -1,0 +1,191 @@
+"""Creating channels, and publishing wheels and results into them."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_name
+
+from wheelfarm.archs import Arch
+from wheelfarm.errors import InputError, WheelfarmError
+from wheelfarm.names import Channel
+from wheelfarm.store import documents, manifests, rebuilds
+from wheelfarm.store.backend import Backend, open_backend
+from wheelfarm.store.blobs import Content, hash_of
+from wheelfarm.store.downloads import Downloads
+from wheelfarm.store.errors import StorageError
+from wheelfarm.store.intake import take_in
+from wheelfarm.store.manifests import Draft
+from wheelfarm.store.models import Attachment, Catalogue, ChannelRecord, Origin, Problem, Verification, Wheel
+from wheelfarm.store.orders import Order
+from wheelfarm.store.reader import CATALOGUE, StoreReader
+from wheelfarm.store.tokens import Tokens
+
+_PROBE = "probe"
+
+
+class Store(StoreReader):
+    """Each change is atomic, safe beside other writers, and safe to repeat after a crash."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self.tokens = Tokens(backend, self.create)
+        self.downloads = Downloads(backend)
+
+    def create(self) -> None:
+        """Make the place a store, unless it is one."""
+        if self.exists():
+            return
+        self.backend.put(_PROBE, b"")
+        # Some services accept S3's conditions and ignore them, which would lose updates without a sign.
+        ignores_conditions = self.backend.put_if(_PROBE, b"", '"0"')
+        self.backend.delete(_PROBE)
+        if ignores_conditions:
+            raise StorageError(f"{self.location} ignores conditional writes (If-Match), so it cannot hold a store.")
+        self.backend.put_if(CATALOGUE, Catalogue().encode(), None)
+
+    def add_package_names(self, names: Iterable[str]) -> None:
+        """Mark names as the farm's own, so that no index sends a client upstream for them."""
+        new = set(map(canonicalize_name, names))
+
+        def add(catalogue: Catalogue) -> None:
+            catalogue.packages = sorted({*catalogue.packages, *new})
+
+        self.create()
+        documents.update(self.backend, CATALOGUE, Catalogue(), add)
+
+    def add_channel(
+        self, channel: Channel, archs: Iterable[Arch], torch_version: str | None = None, torch_index: str | None = None
+    ) -> None:
+        """Create a channel or bring it up to date. Without `torch_version`, what is known of its torch stays."""
+        archs = sorted(set(archs))
+        index = _without_credentials(torch_index) if torch_index else None
+
+        def describe(draft: Draft) -> None:
+            self.check_archs(channel, archs)
+            record = draft.record
+            record.arch_names = list(map(str, archs))
+            if torch_version:
+                record.torch_facts = record.torch_facts if torch_version == record.torch_version else {}
+                record.torch_version, record.torch_index = torch_version, index
+
+        if self.channel(channel, retired_too=True) is None:
+            self.create()
+            first = ChannelRecord(
+                name=str(channel),
+                arch_names=list(map(str, archs)),
+                torch_version=torch_version or channel.torch.version,
+                torch_index=index,
+            )
+            if self.backend.put_if(manifests.channel_key(channel), first.encode(), None):
+                return
+        manifests.edit(self.backend, channel, describe)
+
+    def put_torch_facts(self, channel: Channel, platform: str, facts: bytes) -> None:
+        sha256 = hash_of(facts)
+        if self.require_channel(channel).torch_facts.get(platform) != sha256:
+            with self.blobs.adding({sha256: facts}):
+                manifests.edit(self.backend, channel, lambda draft: draft.record.torch_facts.update({platform: sha256}))
+
+    def claim(self, order: Order) -> int:
+        """Reserve the rebuild number to name the order's wheel with. The same inputs get the same number again."""
+        self.add_package_names([order.project])
+        return manifests.edit(
+            self.backend, order.channel, lambda draft: rebuilds.claim(draft.project(order.project), order)
+        )
+
+    def publish(
+        self,
+        order: Order,
+        number: int,
+        path: Path,
+        *,
+        attachments: Mapping[Attachment, Content] | None = None,
+        origin: Origin = "built",
+        hold: bool = False,
+    ) -> Wheel:
+        """Store a wheel that was named after `claim`. If another builder came first, its wheel is returned."""
+        intake = take_in(path, origin, attachments or {}, path.name)
+        wheel = intake.wheel
+        spelled = rebuilds.number_in_name(wheel.filename, order.channel)
+        if (wheel.project, wheel.release) != (order.project, order.release) or spelled not in (number, None):
+            raise WheelfarmError(f"{wheel.filename} is not named for rebuild {number} of {order.id}.")
+        wheel.held, wheel.archs = hold, self.require_channel(order.channel).arch_names
+        with self.blobs.adding(intake.contents):
+            return manifests.edit(
+                self.backend,
+                order.channel,
+                lambda draft: rebuilds.add_ordered(draft.project(order.project), order, number, wheel),
+            )
+
+    def add_wheel(
+        self,
+        channel: Channel,
+        path: Path,
+        *,
+        origin: Origin = "uploaded",
+        filename: str | None = None,
+        attachments: Mapping[Attachment, Content] | None = None,
+        publisher: str | None = None,
+        hold: bool = False,
+    ) -> Wheel:
+        """Store a wheel under the name that it has. Raises `NameTakenError` if that name ever had other bytes."""
+        record = self.require_channel(channel)
+        intake = take_in(path, origin, attachments or {}, filename or path.name)
+        wheel = intake.wheel
+        wheel.held, wheel.archs, wheel.publisher = hold, record.arch_names, publisher
+        if project := self.project(record, wheel.project):
+            # A rehearsal on this copy refuses a used name before any byte is sent.
+            rebuilds.add_named(project, wheel)
+        if origin != "mirrored":
+            self.add_package_names([wheel.project])
+        with self.blobs.adding(intake.contents):
+            return manifests.edit(
+                self.backend, channel, lambda draft: rebuilds.add_named(draft.project(wheel.project), wheel)
+            )
+
+    def record_failure(self, order: Order, reason: str, log: Content | None = None) -> None:
+        """Note that a job failed, until it is published or leaves the matrix, and give back its claim."""
+        contents = {} if log is None else {hash_of(log): log}
+        failure = Problem(
+            job=order.id,
+            state="failed",
+            version=order.version,
+            python=order.python,
+            platform=order.platform,
+            reason=reason,
+            log=next(iter(contents), None),
+        )
+
+        def note(draft: Draft) -> None:
+            project = draft.project(order.project)
+            if not rebuilds.published_wheel(project, order):
+                rebuilds.release_claim(project, order)
+                project.problems = [*(known for known in project.problems if known.job != order.id), failure]
+
+        self.add_package_names([order.project])
+        with self.blobs.adding(contents):
+            manifests.edit(self.backend, order.channel, note)
+
+    def record_verification(self, channel: Channel, wheel: Wheel, verification: Verification) -> None:
+        def note(draft: Draft) -> None:
+            stored = draft.project(wheel.project).wheel(wheel.filename)
+            if stored is None:
+                raise InputError(f"{channel} has no wheel {wheel.filename}.")
+            if verification not in stored.verifications:
+                stored.verifications.append(verification)
+
+        manifests.edit(self.backend, channel, note)
+
+
+def _without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def open_store(location: str | Path, *, must_exist: bool = False) -> Store:
+    """Open a directory or `s3://bucket/prefix`. The first write creates the store, and a newer format is refused."""
+    store = Store(open_backend(location))
+    if not store.exists() and must_exist:
+        raise InputError(f"there is no store at {store.location}. Name one with --store, or run `wheelfarm build`.")
+    return store

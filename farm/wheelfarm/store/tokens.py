@@ -1,0 +1,107 @@
+"""Access tokens. The store keeps only their hashes."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from pydantic import AwareDatetime
+
+from wheelfarm.errors import InputError, did_you_mean
+from wheelfarm.names import Channel
+from wheelfarm.store import documents
+from wheelfarm.store.backend import Backend
+from wheelfarm.store.documents import Document, Model, now
+from wheelfarm.store.models import Sha256
+
+TOKENS = "tokens.json"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
+
+
+class Token(Model):
+    name: str
+    sha256: Sha256
+    write: bool = False
+    channels: list[str] = []
+    """Names or globs. Empty means every channel."""
+    created: AwareDatetime
+    expires: AwareDatetime | None = None
+    revoked: AwareDatetime | None = None
+
+    @property
+    def state(self) -> Literal["active", "expired", "revoked"]:
+        if self.revoked:
+            return "revoked"
+        return "expired" if self.expires and self.expires <= now() else "active"
+
+    def reaches(self, channel: Channel | str) -> bool:
+        return not self.channels or any(fnmatchcase(str(channel), pattern) for pattern in self.channels)
+
+
+class TokenList(Document):
+    tokens: list[Token] = []
+    """Revoked and expired ones stay, so that a store never turns public by losing its last token."""
+
+    @property
+    def ever_had_one(self) -> bool:
+        return bool(self.tokens)
+
+    def check(self, secret: str) -> Token | None:
+        """The active token that has this secret, if any."""
+        # Comparing hashes takes a time that says nothing about the secrets.
+        sha256 = _hash(secret)
+        return next((token for token in self.tokens if token.sha256 == sha256 and token.state == "active"), None)
+
+
+def _hash(secret: str) -> str:
+    # A secret has 192 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+class Tokens:
+    def __init__(self, backend: Backend, create_store: Callable[[], None]) -> None:
+        self._backend = backend
+        self._create_store = create_store
+
+    def read(self) -> TokenList:
+        return documents.read(self._backend, TOKENS, TokenList) or TokenList()
+
+    def create(
+        self, name: str, *, write: bool = False, channels: Iterable[str] = (), expires: datetime | None = None
+    ) -> str:
+        """Add a token and return its secret, which cannot be recovered later."""
+        if not _NAME.fullmatch(name):
+            raise InputError(f'"{name}" cannot name a token. Use up to 64 letters, digits and the signs . _ - @.')
+        patterns = sorted(set(map(_checked_pattern, channels)))
+        secret = f"wf_{secrets.token_hex(24)}"
+        token = Token(name=name, sha256=_hash(secret), write=write, channels=patterns, created=now(), expires=expires)
+
+        def add(known: TokenList) -> None:
+            if token in known.tokens:
+                return
+            if any(other.name == name and other.state == "active" for other in known.tokens):
+                raise InputError(f"a token named {name} exists. Choose another name, or revoke it first.")
+            known.tokens.append(token)
+
+        self._create_store()
+        documents.update(self._backend, TOKENS, TokenList(), add)
+        return secret
+
+    def revoke(self, name: str) -> None:
+        def mark(known: TokenList) -> None:
+            named = [token for token in known.tokens if token.name == name]
+            if not named:
+                # The name is not repeated, since people paste the secret here by mistake.
+                hint = did_you_mean(name, (token.name for token in known.tokens)) or " See `wheelfarm token list`."
+                raise InputError(f"no token has that name.{hint}")
+            for token in named:
+                token.revoked = token.revoked or now()
+
+        documents.update(self._backend, TOKENS, TokenList(), mark)
+
+
+def _checked_pattern(pattern: str) -> str:
+    return pattern if re.search(r"[*?\[]", pattern) else str(Channel.parse(pattern))
