@@ -1,0 +1,116 @@
+"""Downloads, kept in the cache under their hash and checked at each use."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from wheelfarm.errors import WheelfarmError
+from wheelfarm.files import replacing, sha256_file
+from wheelfarm.pins import SdistSource, WheelPin
+from wheelfarm.upstream.index import Index, local_path
+from wheelfarm.upstream.settings import default_index, without_credentials
+
+Fallback = Callable[[WheelPin, Path], object]
+"""Writes a wheel's bytes to the path, or leaves the path absent when it does not have them."""
+
+
+class WrongHashError(WheelfarmError):
+    def __init__(self, location: str, wanted: str, found: str) -> None:
+        super().__init__(
+            f"{without_credentials(location)} has the sha256 {found}, not {wanted}. "
+            "If the file was replaced on purpose, run `wheelfarm plan --upgrade`."
+        )
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def filename_of(location: str) -> str:
+    return Path(unquote(urlsplit(location).path) if is_url(location) else location).name
+
+
+def fetch_sdist(package: str, source: SdistSource, cache: Path) -> Path:
+    """The pinned archive, from the cache or else the default index."""
+    if cached := _cached(source.filename, source.sha256, cache):
+        return cached
+    index = Index(default_index())
+    file = next((file for file in index.files(package) if file.filename == source.filename), None)
+    if file is None:
+        raise WheelfarmError(f"{index} no longer has {source.filename}. Name another version, or another index.")
+    return download(file.url, source.filename, source.sha256, cache)
+
+
+def fetch_wheel(pin: WheelPin, cache: Path, fallback: Fallback | None = None) -> Path:
+    """The pinned wheel, from the cache, from where the matrix says, or else from `fallback`."""
+    if cached := _cached(pin.filename, pin.sha256, cache):
+        return cached
+    try:
+        if is_url(pin.location):
+            return download(pin.location, pin.filename, pin.sha256, cache)
+        return _checked(Path(pin.location), pin.sha256, pin.location)
+    except WheelfarmError:
+        if fallback is None:
+            raise
+        target = _place(pin.filename, pin.sha256, cache)
+        with replacing(target) as scratch:
+            fallback(pin, scratch)
+            if not scratch.exists():
+                raise
+            _checked(scratch, pin.sha256, f"the stored copy of {pin.filename}")
+        return target
+
+
+def download(url: str, filename: str, sha256: str | None, cache: Path) -> Path:
+    """Fetch a file into the cache, unless `sha256` finds it there. The file's folder is named after its hash."""
+    from filelock import FileLock
+
+    part = cache / "downloads" / "partial" / (sha256 or hashlib.sha256(url.encode()).hexdigest())
+    part.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(part.with_suffix(".lock")):
+        if sha256 and (cached := _cached(filename, sha256, cache)):
+            return cached
+        # Only a hash can tell whether an earlier run's bytes belong to this file.
+        resume = sha256 is not None and part.exists()
+        found = _transfer(url, part, resume=resume)
+        if resume and found != sha256:
+            found = _transfer(url, part, resume=False)
+        if sha256 and found != sha256:
+            part.unlink()
+            raise WrongHashError(url, sha256, found)
+        target = _place(filename, found, cache)
+        target.parent.mkdir(exist_ok=True)
+        return part.replace(target)
+
+
+def _transfer(url: str, part: Path, *, resume: bool) -> str:
+    from wheelfarm.upstream import http
+
+    if path := local_path(url):
+        shutil.copyfile(_existing(path), part)
+    else:
+        http.download(url, part, resume=resume)
+    return sha256_file(part)
+
+
+def _place(filename: str, sha256: str, cache: Path) -> Path:
+    return cache / "downloads" / sha256 / filename
+
+
+def _cached(filename: str, sha256: str, cache: Path) -> Path | None:
+    path = _place(filename, sha256, cache)
+    return path if path.is_file() and sha256_file(path) == sha256 else None
+
+
+def _existing(path: Path) -> Path:
+    if not path.is_file():
+        raise WheelfarmError(f"{path} does not exist.")
+    return path
+
+
+def _checked(path: Path, sha256: str, location: str) -> Path:
+    if (found := sha256_file(_existing(path))) != sha256:
+        raise WrongHashError(location, sha256, found)
+    return path
