@@ -81,7 +81,7 @@ def local_version(version: str, channel: Channel, *, rebuild: int = 1, slim: boo
     """The version of a wheel in `channel`, such as `1.5.3.post1+cu128torch2.8.0.a100.2.slim`."""
     parts = [f"{channel.torch.cuda.tag}{channel.torch.label}", channel.gpus]
     parts += [str(rebuild)] * (rebuild > 1) + ["slim"] * slim
-    return str(Version(f"{Version(version).public}+{'.'.join(parts)}"))
+    return str(Version(f"{Version(version).public}+{'.'.join(filter(None, parts))}"))
 
 
 def torch_requirement(installed_version: str, cuda: Cuda) -> str:

@@ -1,0 +1,134 @@
+"""The check that runs the wheel: its libraries load and its packages import, beside torch and no toolchain."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from wheelfarm.audit.linking import DRIVER_LIBRARIES, demangle
+from wheelfarm.audit.report import Finding, failure, note, unchecked
+from wheelfarm.audit.subject import Subject
+from wheelfarm.process import CommandError
+from wheelfarm.recipe import Recipe
+from wheelfarm.toolchain.environments import Environment
+from wheelfarm.wheels.library import Library
+
+SECONDS_PER_TRIAL = 180
+_PROBE = Path(__file__).with_name("probe.py")
+_NO_DRIVER = re.compile(
+    r"libcuda\.so|libnvidia-ml\.so|no NVIDIA driver|0 active drivers|No CUDA GPUs|no CUDA-capable device"
+    r"|CUDA driver version is insufficient|CUDA is not available",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class _Error:
+    message: str
+    module: str | None
+    """The module that was not found, or that lacked a name."""
+    frames: list[tuple[str, str]]
+    """File and function of the traceback's frames in site-packages, outermost first."""
+
+    @property
+    def text(self) -> str:
+        return re.sub(r"\b_Z\w+", lambda match: demangle(match[0]), self.message)[:1000]
+
+
+def find(wheel: Path, subject: Subject, recipe: Recipe, environment: Environment) -> Iterator[Finding]:
+    request = {
+        "libraries": [
+            {"path": library.path, "module": library.dotted_name if library.is_python_module else None}
+            for library in _entry_points(subject)
+        ],
+        "imports": list(recipe.imports) or _packages(subject),
+        "load_alone": not (recipe.loaded_by_imports and recipe.imports),
+        "seconds": SECONDS_PER_TRIAL,
+    }
+    try:
+        answer = _run_probe(wheel, request, environment)
+    except CommandError as error:
+        yield unchecked(f"The wheel was not loaded: {error}", "Mend that, and audit it again.")
+        return
+    libraries, imports = (
+        {name: _Error(**error) for name, error in answer[part].items() if error} for part in ("libraries", "imports")
+    )
+    outside = {name: why for name, error in imports.items() if (why := _outside_cause(error, subject))}
+    for path, error in libraries.items():
+        yield _library_finding(path, error, blocked=bool(outside) and not request["load_alone"])
+    for name, error in imports.items():
+        if name in outside:
+            yield note(f"`import {name}` fails here, for a reason outside the wheel: {error.text}", outside[name])
+        else:
+            yield failure(f"`import {name}` fails: {error.text}", "Mend the other findings first, then the package.")
+
+
+def _entry_points(subject: Subject) -> list[Library]:
+    """The libraries that Python loads. Those that they need come with them, and programs are not loaded at all."""
+    needed = {name for library in subject.libraries for name in library.needed}
+    return [
+        library
+        for library in subject.libraries
+        if ".so" in library.filename
+        and not library.path.partition("/")[0].endswith(".data")
+        and (library.is_python_module or not needed & {library.filename, library.soname})
+    ]
+
+
+def _packages(subject: Subject) -> list[str]:
+    """The top-level packages that hold a library or bear the wheel's name, which leaves out stray `tests`."""
+    name = canonicalize_name(subject.metadata.one("Name"))
+    with_libraries = {library.path.partition("/")[0] for library in subject.libraries}
+    found = (re.fullmatch(r"(\w+)(/__init__)?\.py", path) for path in subject.installed)
+    return sorted(
+        {each[1] for each in found if each and (each[1] in with_libraries or canonicalize_name(each[1]) == name)}
+    )
+
+
+def _run_probe(wheel: Path, request: Mapping[str, Any], environment: Environment) -> dict[str, Any]:
+    timeout = SECONDS_PER_TRIAL * (len(request["libraries"]) + 2)
+    with tempfile.NamedTemporaryFile("w") as file, environment.with_wheel(wheel) as installed:
+        print(json.dumps(request), file=file, flush=True)
+        mounts = {"probe.py": _PROBE, "request.json": Path(file.name)}
+        done = installed.run(["-I", "-B", "probe.py", "request.json"], mounts=mounts, timeout=timeout)
+    if done.returncode != 0:
+        raise CommandError("torch does not import beside it:", done.stderr[-1000:])
+    return dict(json.loads(done.stdout.splitlines()[-1]))
+
+
+def _outside_cause(error: _Error, subject: Subject) -> str | None:
+    """What to do about a failed import that is not the wheel's fault, or None if it is."""
+    if _NO_DRIVER.search(error.message):
+        return "None: its Python side needs a GPU driver. `wheelfarm verify` runs it on a GPU."
+    own = set(subject.installed)
+    last_own = max((row for row, (path, _) in enumerate(error.frames) if path in own), default=-1)
+    importing = [path for path, function in error.frames[last_own + 1 :] if function == "<module>"]
+    if importing:
+        return f"Install a version of {_top_level(importing[0])} that works with this torch and this package."
+    own_names = {_top_level(path) for path in own} | {lib.filename.partition(".")[0] for lib in subject.libraries}
+    if error.module and (package := error.module.partition(".")[0]) not in own_names:
+        return f"Install a version of {package} that this package works with."
+    return None
+
+
+def _top_level(path: str) -> str:
+    return re.split(r"[/.]", path)[0]
+
+
+def _library_finding(path: str, error: _Error, *, blocked: bool) -> Finding:
+    if any(f"{name}: cannot open" in error.message for name in DRIVER_LIBRARIES):
+        return unchecked(
+            f"{path} links against the GPU driver, and this machine has none: {error.text}",
+            "Audit it on a machine with the NVIDIA driver.",
+        )
+    if blocked:
+        return unchecked(
+            f"{path} loads only through its package, whose import fails for a reason outside the wheel.",
+            "Mend that import, and audit the wheel again.",
+        )
+    return failure(f"{path} does not load: {error.text}", "Mend the other findings, or build it against this torch.")
