@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.s3 import location, s3_location, s3_server  # noqa: F401 - fixtures
 from wheelfarm.files import default_cache_dir
 
 

@@ -1,9 +1,9 @@
 """A backend in an S3 bucket. Credentials, region and endpoint come from the usual AWS settings."""
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -98,7 +98,8 @@ class S3Backend(Backend):
         with self._reporting("clear", "unfinished uploads"):
             paginator = self._client.get_paginator("list_multipart_uploads")
             pages = paginator.paginate(Bucket=self._bucket, Prefix=self._prefix)
-            stale = [upload for page in pages for upload in page.get("Uploads", ()) if upload["Initiated"] < before]
+            uploads = (upload for page in pages for upload in page.get("Uploads", ()))
+            stale = [upload for upload in uploads if self._last_sign_of_life(upload) < before]
             for upload in stale if delete else ():
                 self._client.abort_multipart_upload(Bucket=self._bucket, Key=upload["Key"], UploadId=upload["UploadId"])
         return len(stale)
@@ -109,6 +110,12 @@ class S3Backend(Backend):
             request["ResponseContentDisposition"] = f'attachment; filename="{quote(filename, safe="+!")}"'
         with self._reporting("sign a link to", key):
             return self._client.generate_presigned_url("get_object", request, ExpiresIn=seconds)
+
+    def _last_sign_of_life(self, upload: Mapping[str, Any]) -> datetime:
+        """SeaweedFS leaves out when an upload began, so its parts have to tell."""
+        parts = self._client.list_parts(Bucket=self._bucket, Key=upload["Key"], UploadId=upload["UploadId"])
+        times = [part["LastModified"] for part in parts.get("Parts", ())]
+        return max(times, default=upload.get("Initiated") or datetime.now(UTC))
 
     def _address(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + check_key(key)}
