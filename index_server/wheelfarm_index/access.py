@@ -1,0 +1,85 @@
+"""Who is asking, and what they may do."""
+
+import base64
+from dataclasses import dataclass
+
+from wheelfarm.store import Token
+from wheelfarm_index.responses import Refusal
+from wheelfarm_index.views import StoreView
+
+_CHALLENGE = {"www-authenticate": 'Basic realm="wheelfarm", charset="UTF-8"'}
+
+# An unknown secret may be a token that was made a moment ago, so it is checked against a newer list.
+_MAX_AGE_FOR_REFUSING = 0.05
+
+
+@dataclass(frozen=True)
+class Visitor:
+    token: Token | None
+    private: bool
+    """Whether reading needs a token."""
+    store_has_tokens: bool
+
+    @property
+    def reads_everything(self) -> bool:
+        return not (self.private and self.token and self.token.channels)
+
+    def may_read(self, channel: str) -> bool:
+        return not self.private or (self.token is not None and self.token.reaches(channel))
+
+    def require_read(self, channel: str) -> None:
+        # On a 404, uv would go on to the default index and build the package from source.
+        if not self.may_read(channel):
+            raise Refusal(403, "This token is for other channels.")
+
+    def require_write(self, channel: str) -> Token:
+        if not self.store_has_tokens:
+            raise Refusal(403, "Uploads need a token, and this store has none. See `wheelfarm token create --write`.")
+        if self.token is None:
+            raise Refusal(401, "Uploads need a token. Give it as the password, with any user name.", _CHALLENGE)
+        if not self.token.reaches(channel):
+            raise Refusal(403, "This token is for other channels.")
+        if not self.token.write:
+            raise Refusal(403, "This token may only read. Uploads need one from `wheelfarm token create --write`.")
+        return self.token
+
+
+class Doorkeeper:
+    def __init__(self, view: StoreView, *, public: bool, store_has_tokens: bool) -> None:
+        self._view = view
+        self._public = public
+        self._store_has_tokens = store_has_tokens
+
+    async def admit(self, authorization: str | None) -> Visitor:
+        """Identify a request by its `Authorization` header, or refuse it with 401."""
+        tokens = await self._view.tokens()
+        # Once set, this stays: a lost or unmounted token file must not open the server.
+        self._store_has_tokens |= tokens.ever_had_one
+        token = None
+        if authorization is not None:
+            secret = secret_in(authorization)
+            token = tokens.check(secret)
+            if token is None:
+                tokens = await self._view.tokens(_MAX_AGE_FOR_REFUSING)
+                self._store_has_tokens |= tokens.ever_had_one
+                token = tokens.check(secret)
+            if token is None and self._store_has_tokens:
+                raise Refusal(401, "This token is unknown, expired or revoked.", _CHALLENGE)
+        private = self._store_has_tokens and not self._public
+        if private and token is None:
+            raise Refusal(401, "This index needs a token. Give it as the password, with any user name.", _CHALLENGE)
+        return Visitor(token, private, self._store_has_tokens)
+
+
+def secret_in(authorization: str) -> str:
+    """A Bearer token, or the password of Basic credentials, or their user name when it stands alone."""
+    scheme, _, value = authorization.partition(" ")
+    if scheme.lower() == "bearer":
+        return value.strip()
+    if scheme.lower() != "basic":
+        return ""
+    try:
+        user, _, password = base64.b64decode(value.strip(), validate=True).decode().partition(":")
+    except ValueError:
+        return ""
+    return password or user

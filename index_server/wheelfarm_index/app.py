@@ -1,0 +1,68 @@
+"""Assembling the ASGI application."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+
+from wheelfarm.errors import WheelfarmError
+from wheelfarm.store import Store
+from wheelfarm_index import files, operations, simple
+from wheelfarm_index.access import Doorkeeper
+from wheelfarm_index.context import Index
+from wheelfarm_index.failures import explain
+from wheelfarm_index.logs import log
+from wheelfarm_index.metrics import Metrics
+from wheelfarm_index.middleware import Guard, Observe, Unprefix
+from wheelfarm_index.presigning import Presigner
+from wheelfarm_index.settings import Settings
+from wheelfarm_index.views import StoreView
+
+_SAVE_COUNTS_EVERY = 30
+
+
+def create_app(store: Store, settings: Settings) -> FastAPI:
+    index = Index(settings, store, StoreView(store), Metrics(), Presigner(store))
+    doorkeeper = Doorkeeper(index.view, public=settings.public, store_has_tokens=store.tokens.read().ever_had_one)
+    app = FastAPI(
+        openapi_url=None,
+        # Starlette's redirects are absolute, and so lose a proxy's host and prefix. `explain` gives relative ones.
+        redirect_slashes=False,
+        middleware=[
+            Middleware(Observe, index.metrics, settings.access_log),
+            Middleware(Unprefix, settings.root_path),
+            Middleware(Guard, doorkeeper),
+        ],
+        exception_handlers={HTTPException: explain, WheelfarmError: explain},
+        lifespan=lambda _: _saving_counts(store),
+    )
+    app.router.routes += [*simple.ROUTES, *files.ROUTES, *operations.ROUTES]
+    app.state.index = index
+    return app
+
+
+@asynccontextmanager
+async def _saving_counts(store: Store) -> AsyncIterator[None]:
+    """Save the download counts now and then, and at the end."""
+
+    async def save() -> None:
+        try:
+            await run_in_threadpool(store.downloads.flush)
+        except WheelfarmError as error:
+            log.warning("download counts are not saved yet: %s", error)
+
+    async def keep_saving() -> None:
+        while True:
+            await asyncio.sleep(_SAVE_COUNTS_EVERY)
+            await save()
+
+    saver = asyncio.create_task(keep_saving())
+    try:
+        yield
+    finally:
+        saver.cancel()
+        await save()

@@ -1,0 +1,71 @@
+"""What the routes share: the server's parts, and the channel, package or wheel that a request names."""
+
+import asyncio
+import difflib
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+from starlette.requests import Request
+
+from wheelfarm.store import Store, Wheel
+from wheelfarm_index.access import Visitor
+from wheelfarm_index.metrics import Metrics
+from wheelfarm_index.presigning import Presigner
+from wheelfarm_index.responses import Refusal
+from wheelfarm_index.settings import Settings
+from wheelfarm_index.views import ChannelView, Contents, ProjectView, StoreView
+
+_LONGEST_CHANNEL_NAME = 200
+
+
+@dataclass(frozen=True)
+class Index:
+    settings: Settings
+    store: Store
+    view: StoreView
+    metrics: Metrics
+    presigner: Presigner
+
+
+def index_of(request: Request) -> Index:
+    index: Index = request.app.state.index
+    return index
+
+
+def visitor_of(request: Request) -> Visitor:
+    visitor: Visitor = request.scope["user"]
+    return visitor
+
+
+async def readable_channels(request: Request) -> list[ChannelView]:
+    view = index_of(request).view
+    return await view.channels(filter(visitor_of(request).may_read, await view.channel_names()))
+
+
+async def readable_contents(request: Request) -> Contents:
+    channels = await readable_channels(request)
+    return dict(zip(channels, await asyncio.gather(*(channel.projects() for channel in channels)), strict=True))
+
+
+async def requested_channel(request: Request) -> ChannelView:
+    """The channel in the path, if the visitor may read it. Every route below a channel starts here."""
+    name = request.path_params["channel"]
+    visitor_of(request).require_read(name)
+    channel = await index_of(request).view.channel(name)
+    if channel is None:
+        known = [view.name for view in await readable_channels(request)]
+        nearest = difflib.get_close_matches(name[:_LONGEST_CHANNEL_NAME], known, n=5, cutoff=0)
+        hint = "".join(["\nThe nearest are:", *(f"\n  {near}" for near in nearest)]) if nearest else ""
+        raise Refusal(404, f"There is no channel of this name.{hint}")
+    if channel.record.retired:
+        raise Refusal(410, f"The channel {name} was retired on {channel.record.retired:%Y-%m-%d}.")
+    return channel
+
+
+async def requested_wheel(channel: ChannelView, filename: str) -> tuple[ProjectView, Wheel]:
+    """A wheel that can be downloaded, listed or not: a lock may name one that has left its page."""
+    project = await channel.project(canonicalize_name(filename.partition("-")[0]))
+    wheel = project.project.wheel(filename) if project else None
+    if project is None or wheel is None:
+        raise Refusal(404, f"{channel.name} has no such file.")
+    return project, wheel

@@ -1,0 +1,87 @@
+"""The routes that installers read: `/simple/`, `/all/` and `/flat/`."""
+
+from urllib.parse import quote
+
+from packaging.utils import InvalidName, canonicalize_name
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from wheelfarm.store import Project
+from wheelfarm_index import negotiation, simple_pages
+from wheelfarm_index.context import index_of, requested_channel
+from wheelfarm_index.responses import Page, Refusal, page_response, redirect
+from wheelfarm_index.views import ChannelView, ProjectView, links
+
+# The default index has these for one CUDA only, and each fits only the torch that it was built with.
+_PUBLISHED_WITH_TORCH = ("torch", "torchaudio", "torchvision")
+
+
+async def project_list(request: Request) -> Response:
+    channel = await requested_channel(request)
+    content_type = _content_type(request)
+    names = sorted(name for name, entry in channel.record.projects.items() if entry.files)
+    render = simple_pages.project_list_json if content_type == negotiation.JSON else simple_pages.project_list_html
+    return page_response(request, Page.of(render(names)), content_type)
+
+
+async def project_page(request: Request) -> Response:
+    channel, name = await requested_channel(request), _project_name(request)
+    project = await _own_project(request, channel, name)
+    if project is None:
+        # uv stops resolving every package on a 403, so an unknown project is always a 404.
+        raise Refusal(404, f"{name} is not one of the farm's packages.")
+    return _serve(request, project)
+
+
+async def project_page_or_upstream(request: Request) -> Response:
+    channel, name = await requested_channel(request), _project_name(request)
+    if project := await _own_project(request, channel, name):
+        return _serve(request, project)
+    torch_index = channel.record.torch_index if name in _PUBLISHED_WITH_TORCH else None
+    return redirect(f"{(torch_index or index_of(request).settings.upstream).rstrip('/')}/{name}/", 302)
+
+
+async def flat_page(request: Request) -> Response:
+    channel = await requested_channel(request)
+    wheels = [wheel for project in await channel.projects() for wheel in project.listed]
+    page = Page.of(simple_pages.flat_html(channel.name, links(wheels)))
+    return page_response(request, page, negotiation.LEGACY_HTML)
+
+
+async def _own_project(request: Request, channel: ChannelView, name: str) -> ProjectView | None:
+    if project := await channel.project(name):
+        return project
+    # An empty page ends uv's search. After a 404 it would take whatever the default index has under this name.
+    return ProjectView(Project(name=name)) if name in await index_of(request).view.package_names() else None
+
+
+def _serve(request: Request, project: ProjectView) -> Response:
+    if request.path_params["name"] != project.name:
+        return redirect(f"../{quote(project.name)}/", 301)
+    content_type = _content_type(request)
+    return page_response(request, project.json if content_type == negotiation.JSON else project.html, content_type)
+
+
+def _project_name(request: Request) -> str:
+    try:
+        return canonicalize_name(request.path_params["name"], validate=True)
+    except InvalidName:
+        raise Refusal(404, "That is not the name of a package.") from None
+
+
+def _content_type(request: Request) -> str:
+    named = negotiation.named_type(request.query_params.get("format", "")) if request.scope["query_string"] else None
+    content_type = named or negotiation.negotiate(",".join(request.headers.getlist("accept")))
+    if content_type is None:
+        raise Refusal(406, f"This page comes as {', '.join(negotiation.CONTENT_TYPES)}.", {"vary": "Accept"})
+    return content_type
+
+
+ROUTES = [
+    Route("/{channel}/simple/{name}/", project_page),
+    Route("/{channel}/all/{name}/", project_page_or_upstream),
+    Route("/{channel}/simple/", project_list),
+    Route("/{channel}/all/", project_list),
+    Route("/{channel}/flat/", flat_page),
+]
