@@ -1,5 +1,6 @@
 """The whole audit: the static checks, then the wheel loaded in a clean environment."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from wheelfarm.audit import facts, loading
 from wheelfarm.audit.expected import Expected
 from wheelfarm.audit.facts import TorchFacts
-from wheelfarm.audit.report import Check, Report, unchecked
+from wheelfarm.audit.report import Check, Finding, Report
 from wheelfarm.audit.static import examine
 from wheelfarm.errors import WheelfarmError
 from wheelfarm.files import write_atomically
@@ -21,19 +22,19 @@ def audit_job(wheel: Path, job: Job, environment: Environment) -> Report:
     return audit(wheel, Expected(torch_facts(environment), archs, job.recipe, built_here=True), environment)
 
 
-def audit(wheel: Path, expected: Expected, environment: Environment) -> Report:
+def audit(wheel: Path, expected: Expected, environment: Environment, setup: Iterable[Finding] = ()) -> Report:
+    """`setup` holds what went wrong in making `environment`."""
     report, subject = examine(wheel, expected, wheel.name)
     if subject is None:
-        findings = [unchecked("The wheel cannot be read.", "Download or build the wheel again.")]
-    else:
-        findings = list(loading.find(wheel, subject, expected.recipe, environment))
-    load = Check("load", "its libraries load and its packages import", tuple(findings))
+        return report
+    findings = (*setup, *loading.find(wheel, subject, expected.recipe, environment))
+    load = Check("load", "its libraries load and its packages import", findings)
     return replace(report, checks=(*report.checks, load))
 
 
 def torch_facts(environment: Environment) -> TorchFacts:
-    """The facts about the torch of an environment from `provide`, read once and then kept in the cache."""
-    kept = environment.cache / "torch-facts" / f"{environment.site.name}.v{facts.FORMAT}.json.gz"
+    """The facts about an environment's torch, read once and then kept beside it."""
+    kept = environment.site.with_name(f"{environment.site.name}.facts{facts.FORMAT}.json.gz")
     with suppress(OSError, WheelfarmError):
         return TorchFacts.from_bytes(kept.read_bytes())
     found = TorchFacts.read(environment.site)

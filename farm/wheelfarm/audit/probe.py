@@ -83,7 +83,11 @@ def in_fork(steps: list[tuple[Callable[[Any], object], object]], seconds: int) -
         answers.seek(0)
         output.seek(0)
         results = [json.loads(line) for line in answers]
-        crash = {"message": f"{ending(status, seconds)} {output.read()[-500:]}".strip(), "module": None, "frames": []}
+        crash: dict[str, Any] = {
+            "message": f"{ending(status, seconds)} {output.read()[-500:]}".strip(),
+            "module": None,
+            "frames": [],
+        }
         return results + [crash] * (len(steps) - len(results))
 
 

@@ -46,17 +46,21 @@ def examine(wheel: Path, expected: Expected, filename: str) -> tuple[Report, Sub
         with open_archive(wheel, filename) as archive:
             subject = read_subject(archive)
     except WheelError as error:
-        fix = "Download or build the wheel again."
-        first, *others = _RULES
-        checks = [Check(first.name, first.title, (failure(str(error), fix),))]
-        checks += [Check(rule.name, rule.title, (unchecked("The wheel cannot be read.", fix),)) for rule in others]
-        return Report(filename, str(expected.torch), tuple(checks)), None
+        return unreadable(filename, str(expected.torch), error), None
     checks = [Check(rule.name, rule.title, _apply(rule, subject, expected)) for rule in _RULES]
     targets = merged([code for library in subject.libraries for code in library.device_code]).targets
     return Report(filename, str(expected.torch), tuple(checks), tuple(targets)), subject
 
 
+def unreadable(filename: str, torch: str, error: WheelError) -> Report:
+    fix = "Download or build the wheel again."
+    first, *others = _RULES
+    checks = [Check(first.name, first.title, (failure(str(error), fix),))]
+    checks += [Check(rule.name, rule.title, (unchecked("The wheel cannot be read.", fix),)) for rule in others]
+    return Report(filename, torch, tuple(checks))
+
+
 def _apply(rule: _Rule, subject: Subject, expected: Expected) -> tuple[Finding, ...]:
-    unreadable = subject.unreadable if rule.reads_libraries else {}
-    gaps = (unchecked(f"{path} cannot be read: {why}.", "Build the wheel again.") for path, why in unreadable.items())
+    damaged = subject.unreadable if rule.reads_libraries else {}
+    gaps = (unchecked(f"{path} cannot be read: {why}.", "Build the wheel again.") for path, why in damaged.items())
     return (*rule.find(subject, expected), *gaps)

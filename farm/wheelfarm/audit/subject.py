@@ -48,9 +48,8 @@ class Subject:
 
 
 def read_subject(archive: Archive) -> Subject:
-    folder = archive.dist_info
-    metadata, wheel = (Fields.parse(archive.text(f"{folder}/{name}")) for name in ("METADATA", "WHEEL"))
-    subject = Subject(archive.filename, folder, metadata, wheel, _read_record(archive))
+    metadata, wheel = archive.fields("METADATA"), archive.fields("WHEEL")
+    subject = Subject(archive.filename, archive.dist_info, metadata, wheel, _read_record(archive))
     for name in archive.members:
         _read_member(archive, name, subject)
     return subject

@@ -5,9 +5,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from wheelfarm.errors import WheelfarmError
+from wheelfarm.wheels.metadata import Fields
 
 MAX_UNPACKED = 32 << 30
 MAX_MEMBERS = 100_000
@@ -63,7 +65,11 @@ class Archive:
         except UnicodeDecodeError as error:
             raise WheelError(f"{self.filename}: {name} is not UTF-8 text.") from error
 
-    @property
+    def fields(self, name: str) -> Fields:
+        """The fields of METADATA or WHEEL."""
+        return Fields.parse(self.text(f"{self.dist_info}/{name}"))
+
+    @cached_property
     def dist_info(self) -> str:
         folders = {name.partition("/")[0] for name in self.members if "/" in name}
         found = [folder for folder in folders if folder.endswith(".dist-info")]

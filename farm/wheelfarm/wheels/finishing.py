@@ -9,7 +9,6 @@ from wheelfarm import names
 from wheelfarm.job import Job
 from wheelfarm.names import Channel
 from wheelfarm.wheels.archive import Archive, WheelError, open_archive
-from wheelfarm.wheels.metadata import Fields
 from wheelfarm.wheels.record import Record
 from wheelfarm.wheels.repack import Label, repack
 
@@ -25,20 +24,18 @@ def finish(raw_wheel: Path, job: Job, rebuild: int, out_dir: Path) -> Path:
         slim=job.recipe.is_slim(job.target),
     )
     with open_archive(raw_wheel) as archive:
-        metadata = Fields.parse(archive.text(f"{archive.dist_info}/METADATA"))
+        metadata = archive.fields("METADATA")
         built_name, built_version = identity(archive)
         if (built_name, built_version) != (canonicalize_name(job.package), Version(Version(job.version).public)):
             raise WheelError(
                 f"the build made {built_name} {built_version}, not {job.package} {job.version}. "
                 "Give the matrix entry the name and version that the project declares."
             )
-        # Each Python has its own job, pins and audit, so even a wheel for the stable ABI is tagged for one Python.
         label = Label(
             name=job.package,
             version=version,
             build_tag=build_tag,
-            python_tag=names.python_tag(job.python),
-            abi_tag=names.python_tag(job.python),
+            python=job.python,
             machine=job.platform,
             requirements=list(job.recipe.run_requirements(job.target, metadata.all("Requires-Dist"))),
             torch_requirement=job.torch.requirement,
@@ -57,7 +54,7 @@ def version_and_build_tag(
 
 def identity(archive: Archive) -> tuple[str, Version]:
     """The name and the public version in a wheel's METADATA, which hold even where its file was renamed."""
-    metadata = Fields.parse(archive.text(f"{archive.dist_info}/METADATA"))
+    metadata = archive.fields("METADATA")
     try:
         return canonicalize_name(metadata.one("Name"), validate=True), Version(Version(metadata.one("Version")).public)
     except (InvalidName, InvalidVersion) as error:

@@ -16,11 +16,12 @@ from packaging.utils import canonicalize_name
 from wheelfarm import process
 from wheelfarm.errors import WheelfarmError
 from wheelfarm.files import replacing
+from wheelfarm.names import python_tag
 from wheelfarm.wheels import manylinux, record, sbom
 from wheelfarm.wheels.archive import CHUNK, Archive, WheelError
 from wheelfarm.wheels.elf import BinaryError, is_host_library
 from wheelfarm.wheels.library import Library, read_library
-from wheelfarm.wheels.metadata import Fields, is_torch, record_digest
+from wheelfarm.wheels.metadata import is_torch, record_digest
 
 _TIME = (1980, 1, 1, 0, 0, 0)
 _UNIX = 3
@@ -34,8 +35,8 @@ class Label:
     name: str
     version: str
     build_tag: str
-    python_tag: str
-    abi_tag: str
+    python: str
+    """The one Python that it is pinned and audited for, even if it uses the stable ABI."""
     machine: str
     requirements: Sequence[str]
     torch_requirement: str
@@ -60,10 +61,10 @@ def repack(archive: Archive, label: Label, out_dir: Path) -> Path:
         members, libraries = _contents(archive, label, Path(scratch))
         policy = manylinux.oldest_fitting(libraries, label.machine)
         platform = policy.tag if policy else f"linux_{label.machine}"
-        for name, data in _dist_info_files(archive, label, platform).items():
+        tag = f"{python_tag(label.python)}-{python_tag(label.python)}-{platform}"
+        for name, data in _dist_info_files(archive, label, tag).items():
             members[f"{label.stem}.dist-info/{name}"] = _Member(len(data), [data])
-        parts = (label.stem, label.build_tag, label.python_tag, label.abi_tag, platform)
-        wheel = out_dir / f"{'-'.join(filter(None, parts))}.whl"
+        wheel = out_dir / f"{'-'.join(filter(None, [label.stem, label.build_tag, tag]))}.whl"
         with replacing(wheel) as unfinished:
             _write(unfinished, members, f"{label.stem}.dist-info")
     return wheel
@@ -120,17 +121,13 @@ def _patchelf(file: Path, name: str, *arguments: str) -> None:
     process.run([program, *arguments, file], doing=f"removing build paths from {name}")
 
 
-def _dist_info_files(archive: Archive, label: Label, platform: str) -> dict[str, bytes]:
+def _dist_info_files(archive: Archive, label: Label, tag: str) -> dict[str, bytes]:
     requirements = [label.torch_requirement, *(text for text in label.requirements if not is_torch(text))]
-    metadata = (
-        Fields.parse(archive.text(f"{archive.dist_info}/METADATA"))
-        .replace("Version", [label.version])
-        .replace("Requires-Dist", requirements)
-    )
+    metadata = archive.fields("METADATA").replace("Version", [label.version]).replace("Requires-Dist", requirements)
     wheel = (
-        Fields.parse(archive.text(f"{archive.dist_info}/WHEEL"))
+        archive.fields("WHEEL")
         .replace("Root-Is-Purelib", ["false"])
-        .replace("Tag", [f"{python}-{label.abi_tag}-{platform}" for python in label.python_tag.split(".")])
+        .replace("Tag", [tag])
         .replace("Build", [label.build_tag] if label.build_tag else [])
     )
     return {

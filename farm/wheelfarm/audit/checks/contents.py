@@ -17,7 +17,7 @@ _CHANGED = "The wheel was changed after it was built. Build it again, or repack 
 def find(subject: Subject, expected: Expected) -> Iterator[Finding]:
     yield from _names(subject)
     yield from _wheel_file(subject)
-    yield from _record(subject)
+    yield from record_findings(subject)
     for text in subject.metadata.all("Requires-Dist"):
         if parse_requirement(text) is None:
             yield failure(f'METADATA requires "{text}", which is no valid requirement.', "Correct it in the project.")
@@ -61,7 +61,7 @@ def _wheel_file(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def _record(subject: Subject) -> Iterator[Finding]:
+def record_findings(subject: Subject) -> Iterator[Finding]:
     if not subject.recorded:
         yield failure(f"{subject.dist_info}/RECORD is missing or empty.", _CHANGED)
         return

@@ -1,0 +1,81 @@
+"""Auditing a wheel that no job describes: its Python and its requirements are read from the wheel itself."""
+
+import platform
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from wheelfarm.archs import Arch
+from wheelfarm.audit.expected import Expected
+from wheelfarm.audit.full import audit, torch_facts
+from wheelfarm.audit.report import Finding, Report, failure, note
+from wheelfarm.errors import InputError, WheelfarmError
+from wheelfarm.pins import TorchPin
+from wheelfarm.plugins import recipe_for
+from wheelfarm.toolchain import conda
+from wheelfarm.toolchain.environments import Environment, provide
+from wheelfarm.toolchain.sandbox import why_no_sandbox
+from wheelfarm.upstream import ImpossibleError
+from wheelfarm.upstream.resolver import Given, resolve
+from wheelfarm.upstream.wheel_metadata import applicable
+from wheelfarm.wheels.archive import open_archive
+from wheelfarm.wheels.metadata import is_torch, parse_requirement
+
+MACHINE = platform.machine()
+_TAGS = re.compile(r"-(?:py2\.)?(?:cp|py)3([0-9]*)[^-]*-(?:cp3([0-9]+)|abi3|none)-[^-]+\.whl$")
+
+
+def python_for(filename: str, wanted: str | None = None) -> str:
+    """The Python to try a wheel with. For one that suits many, that is `wanted`, else wheelfarm's own or newer."""
+    tags = _TAGS.search(filename)
+    if not tags:
+        raise InputError(
+            f"{filename}: the name does not end in tags for CPython with its global lock, "
+            "such as -cp311-cp311-linux_x86_64.whl."
+        )
+    oldest, only = int(tags[1] or 0), tags[2] and f"3.{tags[2]}"
+    python = wanted or only or f"3.{max(oldest, sys.version_info.minor)}"
+    if (only and python != only) or int(python[2:]) < oldest:
+        raise InputError(f"{filename} does not install on Python {python}.")
+    return python
+
+
+def requirements_of(wheel: Path, python: str) -> list[str]:
+    """What a wheel needs on this Python. Its torch requirement, and any invalid one, are left to the static checks."""
+    with open_archive(wheel) as archive:
+        declared = archive.fields("METADATA").all("Requires-Dist")
+    valid = [text for text in declared if parse_requirement(text) and not is_torch(text)]
+    return [str(requirement) for requirement in applicable(valid, python, MACHINE)]
+
+
+def environment_for(requirements: Sequence[str], torch: TorchPin, python: str, cache: Path) -> Environment:
+    """An environment with `torch` and the newest versions of `requirements` that fit it."""
+    pins: tuple[str, ...] = ()
+    if requirements:
+        companions = (parse_wheel_filename(pin.filename) for pin in torch.wheels[1:])
+        given = [Given("torch", torch.version, torch.requirements)]
+        given += [Given(name, str(version)) for name, version, *_ in companions]
+        pins = resolve(requirements, given=given, python=python, platform=MACHINE, cache=cache).pins
+    return provide(cache, conda.solve_interpreter(python, MACHINE, cache), torch, set(pins) - set(torch.requirements))
+
+
+def audit_wheel(wheel: Path, torch: TorchPin, python: str, archs: Sequence[Arch], cache: Path) -> Report:
+    """The whole audit, in an environment with `torch` and as much as can be had of the wheel's requirements."""
+    requirements = requirements_of(wheel, python)
+    setup: list[Finding] = []
+    try:
+        environment = environment_for(requirements, torch, python, cache)
+    except WheelfarmError as error:
+        environment = environment_for([], torch, python, cache)
+        if isinstance(error, ImpossibleError):
+            cause = f"Its requirements cannot be installed beside torch {torch.version}: {error}"
+            setup.append(failure(cause, "Take another version of the package, or another torch."))
+        else:
+            setup.append(note(f"It was loaded without its requirements: {error}", "Make them available to uv."))
+    if reason := why_no_sandbox(environment.prefix / "bin" / "bwrap"):
+        print(f"{wheel.name} is loaded without the sandbox: {reason}", file=sys.stderr)
+    expected = Expected(torch_facts(environment), tuple(archs), recipe_for(wheel.name.partition("-")[0]))
+    return audit(wheel, expected, environment, setup)

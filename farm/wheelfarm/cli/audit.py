@@ -1,0 +1,64 @@
+"""`wheelfarm audit`: check any wheel against a torch build."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wheelfarm.archs import Arch
+from wheelfarm.audit.standalone import MACHINE, audit_wheel, python_for
+from wheelfarm.audit.static import unreadable
+from wheelfarm.cli.options import DEFAULT_CACHE, CacheOption, JsonOption, print_json
+from wheelfarm.cuda import Cuda
+from wheelfarm.names import parse_python
+from wheelfarm.upstream import DEFAULT_TORCH_INDEX, resolve_torch
+from wheelfarm.wheels.archive import WheelError, open_archive
+
+WheelArgument = Annotated[Path, typer.Argument(metavar="WHEEL", exists=True, dir_okay=False, help="The wheel file.")]
+PythonOption = Annotated[
+    str | None,
+    typer.Option("--python", metavar="V", help="The Python to load it with, for a wheel that suits several."),
+]
+TorchIndexOption = Annotated[
+    str,
+    typer.Option(
+        "--torch-index",
+        envvar="WHEELFARM_TORCH_INDEX",
+        metavar="URL",
+        help="Where the builds of torch are that the default index lacks.",
+    ),
+]
+
+
+def command(
+    wheel: WheelArgument,
+    torch: Annotated[str, typer.Option("--torch", metavar="V", help="The torch version, such as 2.8.0.")],
+    cuda: Annotated[
+        str | None, typer.Option("--cuda", metavar="V", show_default="that of the default index", help="Torch's CUDA.")
+    ] = None,
+    arch: Annotated[
+        list[str] | None, typer.Option("--arch", metavar="A", help="A GPU that it must run on. Repeatable.")
+    ] = None,
+    python: PythonOption = None,
+    torch_index: TorchIndexOption = DEFAULT_TORCH_INDEX,
+    cache: CacheOption = DEFAULT_CACHE,
+    json: JsonOption = False,
+) -> None:
+    """Check a wheel against a torch build."""
+    archs = [Arch.parse(text) for text in arch or ()]
+    toolkit = Cuda.parse(cuda) if cuda else None
+    python = python_for(wheel.name, python and parse_python(python))
+    try:
+        # A file that is no wheel should not cost the download of a torch.
+        with open_archive(wheel):
+            print(f"Preparing Python {python} with torch {torch}", file=sys.stderr)
+        pin = resolve_torch(torch, python, MACHINE, cache, cuda=toolkit, torch_index=torch_index)
+        report = audit_wheel(wheel, pin, python, archs, cache)
+    except WheelError as error:
+        report = unreadable(wheel.name, f"torch {torch}", error)
+    if json:
+        print_json(report.to_json())
+    else:
+        print(report.to_text())
+    raise typer.Exit(0 if report.passed else 1)

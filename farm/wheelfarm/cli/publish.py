@@ -1,0 +1,47 @@
+"""`wheelfarm publish`: adopt a wheel that was built elsewhere."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from wheelfarm.archs import Arch
+from wheelfarm.audit.standalone import python_for
+from wheelfarm.builder.adopt import adopt, destination
+from wheelfarm.cli.audit import PythonOption, TorchIndexOption, WheelArgument
+from wheelfarm.cli.options import DEFAULT_CACHE, DEFAULT_STORE, CacheOption, JsonOption, StoreOption, print_json
+from wheelfarm.errors import WheelfarmError
+from wheelfarm.names import Channel, parse_python
+from wheelfarm.store import open_store
+from wheelfarm.upstream import DEFAULT_TORCH_INDEX
+
+
+def command(
+    wheel: WheelArgument,
+    channel: Annotated[str, typer.Option("--channel", metavar="C", help="The channel to publish in.")],
+    arch: Annotated[
+        list[str] | None, typer.Option("--arch", metavar="A", help="For a new channel, one of its GPUs. Repeatable.")
+    ] = None,
+    python: PythonOption = None,
+    plain_version: Annotated[bool, typer.Option("--plain-version", help="Add no local version.")] = False,
+    hold: Annotated[bool, typer.Option("--hold", help="Store it without listing it, until `promote`.")] = False,
+    torch_index: TorchIndexOption = DEFAULT_TORCH_INDEX,
+    store: StoreOption = DEFAULT_STORE,
+    cache: CacheOption = DEFAULT_CACHE,
+    json: JsonOption = False,
+) -> None:
+    """Adopt a wheel that was built elsewhere: repack it, pin its torch, audit it and store it."""
+    python = python_for(wheel.name, python and parse_python(python))
+    opened = open_store(store)
+    into = destination(opened, Channel.parse(channel), [Arch.parse(text) for text in arch or ()], torch_index)
+    print(f"Repacking and auditing {wheel.name} for {channel}", file=sys.stderr)
+    adoption = adopt(wheel, opened, into, python, cache, plain=plain_version, hold=hold)
+    stored, report = adoption.wheel, adoption.report
+    state = "refused" if not stored else "unchanged" if not report else "held" if stored.held else "published"
+    if json:
+        filename, audit = stored.filename if stored else None, report.to_json() if report else None
+        print_json({"channel": channel, "state": state, "wheel": filename, "audit": audit})
+    else:
+        print(*([report.to_text()] if report else []), *([f"{state}: {stored.filename}"] if stored else []), sep="\n")
+    if not stored:
+        raise WheelfarmError(f"{wheel.name} was not published, because it did not pass the audit.")

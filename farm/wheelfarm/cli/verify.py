@@ -1,0 +1,66 @@
+"""`wheelfarm verify`: run each recipe's numeric check on a GPU, and record the result."""
+
+import sys
+from dataclasses import asdict
+from enum import StrEnum
+from textwrap import indent
+from typing import Annotated
+
+import typer
+
+from wheelfarm.cli.options import (
+    DEFAULT_CACHE,
+    DEFAULT_STORE,
+    CacheOption,
+    JsonOption,
+    OnlyOption,
+    StoreOption,
+    print_json,
+)
+from wheelfarm.errors import WheelfarmError
+from wheelfarm.names import Channel
+from wheelfarm.store import open_store
+from wheelfarm.verify.gpu import find_gpu
+from wheelfarm.verify.runner import Verifier
+
+
+class Device(StrEnum):
+    CUDA = "cuda"
+    CPU = "cpu"
+
+
+def command(
+    channel: Annotated[
+        list[str] | None,
+        typer.Option("--channel", metavar="C", show_default="all", help="A channel to verify. Repeatable."),
+    ] = None,
+    held: Annotated[bool, typer.Option("--held", help="Only the wheels that wait for `promote`.")] = False,
+    device: Annotated[
+        Device, typer.Option("--device", help="cpu runs the checks that need no GPU, and records nothing.")
+    ] = Device.CUDA,
+    only: OnlyOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    cache: CacheOption = DEFAULT_CACHE,
+    json: JsonOption = False,
+) -> None:
+    """Run each recipe's numeric check on a GPU, and record the result."""
+    channels = [Channel.parse(name) for name in channel or ()]
+    gpu = find_gpu() if device is Device.CUDA else None
+    opened = open_store(store, must_exist=True)
+    records = [opened.require_channel(one) for one in channels] or opened.channels()
+    where = f"{gpu.card} ({gpu.arch}), driver {gpu.driver}" if gpu else "the CPU, which marks no wheel as GPU-tested"
+    print(f"Verifying on {where}", file=sys.stderr)
+    verifier, results = Verifier(opened, cache, gpu), []
+    for record in records:
+        for wheel in verifier.select(record, only or (), held=held):
+            results.append(result := verifier.verify(record, wheel))
+            text = f"{result.outcome:<8} {result.channel}/{result.wheel}\n{indent(result.detail, ' ' * 9)}"
+            print(text.rstrip(), file=sys.stderr if json else sys.stdout, flush=True)
+    if json:
+        card = {"card": gpu.card, "arch": str(gpu.arch), "driver": gpu.driver} if gpu else None
+        print_json({"device": device.value, "gpu": card, "results": [asdict(result) for result in results]})
+    outcomes = [result.outcome for result in results]
+    if bad := outcomes.count("failed") + outcomes.count("error"):
+        raise WheelfarmError(f"{bad} of {len(results)} wheels did not pass.")
+    if "passed" not in outcomes:
+        raise WheelfarmError(f"Nothing was verified: {'every wheel was skipped' if results else 'no wheel matches'}.")

@@ -1,0 +1,1 @@
+"""Running each recipe's numeric check on the wheels of a store."""
