@@ -1,0 +1,78 @@
+"""The user's project: its requirements, its lock, its Pythons, and the channels that it already points at."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from wheelfarm.client.catalogue import Address
+from wheelfarm.client.requirements import Requirements, read_requirements
+from wheelfarm.client.requirements.toml import TomlFile
+from wheelfarm.errors import InputError
+from wheelfarm.files import read_user_text
+
+PYPROJECT = "pyproject.toml"
+_PATCH_RELEASES = range(40)
+
+
+@dataclass(frozen=True)
+class Project:
+    requirements: Requirements
+    lock: Requirements | None = None
+    pinned_python: str | None = None
+    """What `.python-version` says, as `3.11`."""
+    uv: dict[str, Any] = field(default_factory=dict)
+    """The table `tool.uv`."""
+    farm_indexes: dict[str, Address] = field(default_factory=dict)
+    """The uv indexes that are channels, by name."""
+
+    @property
+    def path(self) -> Path:
+        return self.requirements.path
+
+    @property
+    def folder(self) -> Path:
+        return self.path.absolute().parent
+
+    def allows_python(self, python: str) -> bool:
+        """Whether `requires-python` admits some release of `python`."""
+        allowed = self.requirements.requires_python or SpecifierSet()
+        return any(f"{python}.{patch}" in allowed for patch in _PATCH_RELEASES)
+
+
+def find_pyproject(start: Path) -> Path | None:
+    """The nearest pyproject.toml in `start` or above it."""
+    folders = (start, *start.absolute().parents)
+    return next((folder / PYPROJECT for folder in folders if (folder / PYPROJECT).is_file()), None)
+
+
+def read_project(path: Path) -> Project:
+    """Read a folder's pyproject.toml, or any file of requirements."""
+    path = path / PYPROJECT if path.is_dir() else path
+    requirements = read_requirements(path)
+    python = _pinned_python(path.with_name(".python-version"))
+    if requirements.format != "pyproject":
+        return Project(requirements, pinned_python=python)
+    file = TomlFile(path)
+    indexes = {}
+    for index in file.tables("tool", "uv", "index"):
+        with suppress(InputError):
+            if (address := Address.parse(str(index["url"]))).channel:
+                indexes[str(index.get("name", ""))] = address
+    return Project(requirements, _lock(path.with_name("uv.lock")), python, file.table("tool", "uv"), indexes)
+
+
+def _lock(path: Path) -> Requirements | None:
+    """The lock only refines what the project says, so one that is missing or in a merge conflict is left out."""
+    try:
+        return read_requirements(path)
+    except InputError:
+        return None
+
+
+def _pinned_python(path: Path) -> str | None:
+    match = re.search(r"^[^#\n]*?\b(?:cp|python)?(3\.[0-9]+)", read_user_text(path), re.M) if path.is_file() else None
+    return match[1] if match else None
