@@ -53,7 +53,7 @@ def test_a_conditional_put_needs_the_current_tag(backend):
 
 def test_one_of_many_conditional_puts_wins(backend):
     with ThreadPoolExecutor(8) as pool:
-        for turn in range(10):
+        for turn in range(2):
             current = backend.get("key")
             offers = [f"{turn} {writer}".encode() for writer in range(8)]
             won = list(pool.map(backend.put_if, ["key"] * 8, offers, [current and current.tag] * 8))

@@ -12,6 +12,7 @@ import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -78,13 +79,15 @@ def running_s3(folder, cache):
     credentials = [{"accessKey": _ACCESS_KEY, "secretKey": _SECRET_KEY}]
     identity = {"name": "tests", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    # A master that has just started makes one volume at once, and holds up writes for 15 s before any more.
+    (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
     flags = [f"-{service}.{kind}" for service in _SERVICES for kind in ("port", "port.grpc")]
     ports = _free_ports(len(flags))
     argv = [
         *(weed, "server", "-s3", f"-dir={folder}", "-s3.config=s3.json"),
         *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
         *("-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"),
-        *("-master.volumeSizeLimitMB=1024", "-volume.max=64", "-volume.minFreeSpace=100MiB"),
+        *("-master.volumeSizeLimitMB=8192", "-volume.max=64", "-volume.minFreeSpace=100MiB"),
         *(f"{flag}={port}" for flag, port in zip(flags, ports, strict=True)),
     ]
     log = folder / "weed.log"
@@ -98,6 +101,9 @@ def running_s3(folder, cache):
             yield server
         finally:
             process.kill()
+            for port in ports:
+                for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                    leftover.unlink()
 
 
 def _create_bucket(server, process, log):
