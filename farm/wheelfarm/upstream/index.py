@@ -1,6 +1,5 @@
 """A simple index: the files that it has for a project."""
 
-import os.path
 import threading
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -101,7 +100,7 @@ def suggest_version(wanted: Version, published: Collection[Version]) -> str:
     """Return ` Did you mean X?` for the newest of the versions that start most like `wanted`."""
 
     def likeness(version: Version) -> tuple[int, bool, Version]:
-        shared = os.path.commonprefix([str(wanted).split("."), str(version).split(".")])
-        return len(shared), not version.is_prerelease, version
+        shared = sum(version.release[:length] == wanted.release[:length] for length in (1, 2, 3))
+        return shared, not version.is_prerelease, version
 
     return f" Did you mean {max(published, key=likeness)}?" if published else ""

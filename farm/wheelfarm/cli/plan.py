@@ -1,0 +1,78 @@
+"""`wheelfarm plan`: show the jobs, what is published, and what is skipped and why."""
+
+import json
+import sys
+from collections.abc import Collection, Sequence
+from typing import Annotated
+
+import typer
+
+from wheelfarm.cli.options import (
+    DEFAULT_CACHE,
+    DEFAULT_MATRIX,
+    DEFAULT_STORE,
+    CacheOption,
+    JsonOption,
+    LockedOption,
+    MatrixOption,
+    OnlyOption,
+    StoreOption,
+    UpgradeOption,
+    print_json,
+)
+from wheelfarm.matrix.github import github_matrix
+from wheelfarm.matrix.planner import Plan, plan
+from wheelfarm.store import open_store, orders_for
+
+
+def command(
+    matrix: MatrixOption = DEFAULT_MATRIX,
+    only: OnlyOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    cache: CacheOption = DEFAULT_CACHE,
+    locked: LockedOption = False,
+    upgrade: UpgradeOption = False,
+    as_json: JsonOption = False,
+    github: Annotated[
+        bool, typer.Option("--github", help="Print the jobs to do as a GitHub Actions job matrix.")
+    ] = False,
+) -> None:
+    """Show the jobs, what is published, and what is skipped and why."""
+    planned = plan(matrix, cache=cache, locked=locked, upgrade=upgrade, only=only)
+    published = published_ids(planned, store)
+    print_warnings(planned.warnings)
+    if github:
+        print(json.dumps(github_matrix([job for job in planned.jobs if job.id not in published])))
+    else:
+        show(planned, published, as_json=as_json)
+
+
+def published_ids(planned: Plan, location: str) -> Collection[str]:
+    store = open_store(location)
+    if not store.exists():
+        return ()
+    for channel, archs in {job.channel: job.archs for job in planned.jobs}.items():
+        store.check_archs(channel, archs)
+    orders = orders_for(planned.all_jobs)
+    return store.published(orders[job.id] for job in planned.jobs).keys()
+
+
+def print_warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def show(planned: Plan, published: Collection[str], *, as_json: bool) -> None:
+    """Print a plan as JSON or as a table. The table is plain text, since rich takes seconds over thousands of rows."""
+    states = {job.id: "published" if job.id in published else "todo" for job in planned.jobs}
+    if as_json:
+        jobs = [job.describe() | {"state": states[job.id]} for job in planned.jobs]
+        print_json({"jobs": jobs, "skipped": [cell.describe() | {"reason": cell.reason} for cell in planned.skipped]})
+        return
+    rows = [(states[job.id], job.id, " ".join(map(str, job.archs))) for job in planned.jobs]
+    rows += [("skipped", cell.id, cell.reason) for cell in planned.skipped]
+    width = max((len(row[1]) for row in rows), default=0)
+    for state, name, note in rows:
+        print(f"{state:<9}  {name:<{width}}  {note}")
+    done = sum(state == "published" for state in states.values())
+    print(f"{len(states) - done} to build, {done} published, {len(planned.skipped)} skipped.")
