@@ -53,7 +53,7 @@ def resolve(
 
     Raises `ImpossibleError` when no versions fit together, and a plain `WheelfarmError` when that is not known.
     """
-    wanted = [*(f"{one.name} @ {_stand_in(one, cache).as_uri()}" for one in given), *requirements]
+    wanted = [*(f"{one.name} @ {stand_in(one, cache).as_uri()}" for one in given), *requirements]
     needed = {pin.partition("==")[0] for pin in prefer}
     without_wheels: set[str] = set()
     while True:
@@ -96,7 +96,7 @@ def _shorten(explanation: str) -> str:
     return re.sub(r"\byou require\b", "it requires", text).replace("your requirements", "its requirements")
 
 
-def _stand_in(given: Given, cache: Path) -> Path:
+def stand_in(given: Given, cache: Path) -> Path:
     """A wheel of metadata alone, so that uv needs neither the real file nor the index that it came from."""
     stem = f"{given.name.replace('-', '_')}-{given.version}"
     path = cache.absolute() / "stand-ins" / sha256_json(given.requires)[:16] / f"{stem}-py3-none-any.whl"
