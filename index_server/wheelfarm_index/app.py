@@ -11,7 +11,7 @@ from starlette.middleware import Middleware
 
 from wheelfarm.errors import WheelfarmError
 from wheelfarm.store import Store
-from wheelfarm_index import files, operations, simple
+from wheelfarm_index import files, operations, simple, upload
 from wheelfarm_index.access import Doorkeeper
 from wheelfarm_index.context import Index
 from wheelfarm_index.failures import explain
@@ -21,6 +21,7 @@ from wheelfarm_index.middleware import Guard, Observe, Unprefix
 from wheelfarm_index.presigning import Presigner
 from wheelfarm_index.settings import Settings
 from wheelfarm_index.views import StoreView
+from wheelfarm_index.web import routes as web
 
 _SAVE_COUNTS_EVERY = 30
 
@@ -40,7 +41,7 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
         exception_handlers={HTTPException: explain, WheelfarmError: explain},
         lifespan=lambda _: _saving_counts(store),
     )
-    app.router.routes += [*simple.ROUTES, *files.ROUTES, *operations.ROUTES]
+    app.router.routes += [*simple.ROUTES, *files.ROUTES, *upload.ROUTES, *operations.ROUTES, *web.ROUTES]
     app.state.index = index
     return app
 

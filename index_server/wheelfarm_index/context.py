@@ -2,7 +2,7 @@
 
 import asyncio
 import difflib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
 from starlette.requests import Request
@@ -25,6 +25,8 @@ class Index:
     view: StoreView
     metrics: Metrics
     presigner: Presigner
+    auditing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Uploads arrive side by side, and are checked one at a time, since each check holds a torch's symbols."""
 
 
 def index_of(request: Request) -> Index:

@@ -101,6 +101,10 @@ class StoreView:
         self._channels[name].record = record
         return self._channels[name]
 
+    def expire(self, name: str) -> None:
+        """Have the next request read the channel anew, so that an uploader sees its own wheel."""
+        self._records.pop(name, None)
+
     async def channels(self, names: Iterable[str]) -> list[ChannelView]:
         """Those of `names` that are in service, sorted by name."""
         views = await asyncio.gather(*map(self.channel, sorted(names)))

@@ -1,0 +1,119 @@
+"""The route that takes wheels from twine and `uv publish`."""
+
+import errno
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from wheelfarm.audit import Report, TorchFacts, audit_static
+from wheelfarm.errors import InputError
+from wheelfarm.names import Channel
+from wheelfarm.store import ChannelRecord, NameTakenError, Store
+from wheelfarm_index.context import index_of, requested_channel, visitor_of
+from wheelfarm_index.logs import log
+from wheelfarm_index.responses import Refusal
+from wheelfarm_index.upload_form import UploadForm
+
+_NAME_TAKEN = (
+    "{} already exists in this channel, or once did, with other bytes. Give the wheel a new version or build tag."
+)
+
+
+@dataclass(frozen=True)
+class _Upload:
+    path: Path
+    filename: str
+    sha256: str
+    publisher: str
+
+    @property
+    def project(self) -> str:
+        return parse_wheel_filename(self.filename)[0]
+
+
+async def upload(request: Request) -> Response:
+    token = visitor_of(request).require_write(request.path_params["channel"])
+    if "origin" in request.headers:
+        # A browser attaches remembered credentials to a form that any other site submits.
+        raise Refusal(403, "Uploads from a browser are refused. Use twine or `uv publish`.")
+    index, channel = index_of(request), await requested_channel(request)
+    try:
+        with tempfile.NamedTemporaryFile(prefix="wheelfarm-upload-") as file:
+            form = UploadForm(file, index.settings.max_upload)
+            await form.receive(request)
+            file.flush()
+            received = _Upload(Path(file.name), form.filename, form.sha256, token.name)
+            async with index.auditing:
+                await run_in_threadpool(_accept, index.store, channel.channel, received)
+    except OSError as error:
+        log.error("an upload failed in %s: %s", tempfile.gettempdir(), error)
+        status = 507 if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else 500
+        raise Refusal(status, f"The server cannot hold the upload: {error.strerror}.") from error
+    index.view.expire(channel.name)
+    index.metrics.uploads.labels(channel.name).inc()
+    log.info("%s uploaded %s to %s", token.name, form.filename, channel.name)
+    return PlainTextResponse(f"{form.filename} is in {channel.name}.\n")
+
+
+def _accept(store: Store, channel: Channel, received: _Upload) -> None:
+    try:
+        record = store.require_channel(channel)
+        if _is_stored(store, record, received):
+            return
+        report = _audit(store, record, received)
+        store.add_wheel(
+            channel,
+            received.path,
+            origin="uploaded",
+            filename=received.filename,
+            attachments={"audit": json.dumps(report.to_json()).encode()},
+            publisher=received.publisher,
+        )
+    except NameTakenError as error:
+        raise Refusal(409, _NAME_TAKEN.format(received.filename)) from error
+    except InputError as error:
+        raise Refusal(400, str(error)) from error
+
+
+def _is_stored(store: Store, record: ChannelRecord, received: _Upload) -> bool:
+    """Settle a used name without an audit. twine cannot skip existing files here, so a repeat has to succeed."""
+    project = store.project(record, received.project)
+    known = next((wheel for wheel in project.wheels if wheel.filename == received.filename), None) if project else None
+    if known and known.sha256 != received.sha256:
+        raise NameTakenError(received.filename)
+    return known is not None and not known.removed
+
+
+def _audit(store: Store, record: ChannelRecord, received: _Upload) -> Report:
+    if received.project == "torch":
+        raise Refusal(400, "torch cannot be uploaded. Name it as a `wheel:` in the matrix, which gives it a channel.")
+    report = audit_static(received.path, _facts(store, record, received), record.archs, filename=received.filename)
+    if not report.passed:
+        # The other faults of an unreadable wheel all say the same.
+        faults = dict.fromkeys(f"- {fault.cause} Fix: {fault.fix}" for fault in report.faults)
+        raise Refusal(400, "\n".join([f"{received.filename} does not pass the audit for {record.name}:", *faults]))
+    return report
+
+
+def _facts(store: Store, record: ChannelRecord, received: _Upload) -> TorchFacts:
+    """Of the torch for the wheel's platform. Against any other, the audit says what is wrong with the wheel's tag."""
+    platforms = sorted(record.torch_facts, key=lambda platform: not received.filename.endswith(f"_{platform}.whl"))
+    facts = store.torch_facts(record, platforms[0]) if platforms else None
+    if facts is None:
+        raise Refusal(
+            400,
+            f"The store does not know the symbols of {record.name}'s torch, so the wheel cannot be audited. "
+            "They are recorded with the channel's first wheel from `wheelfarm build` or `wheelfarm publish`.",
+        )
+    return TorchFacts.from_bytes(facts)
+
+
+# twine refuses to follow a redirect, so both spellings are served.
+ROUTES = [Route(f"/{{channel}}/upload{slash}", upload, methods=["POST"]) for slash in ("/", "")]
