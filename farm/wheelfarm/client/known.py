@@ -14,6 +14,13 @@ TRANSFORMER_ENGINE_CORES = {"transformer-engine-cu12": 12, "transformer-engine-c
 """Its core library's distributions, with their CUDA major."""
 FLASH_ATTN = "flash-attn"
 
+TORCH_FAMILY = ("torch", "torchaudio", "torchvision")
+"""Published anew for each build of torch, and usable only with that build."""
+CUDA_LIBRARY_PREFIXES = ("nvidia-", "cuda-")
+"""How the names of the packages start whose versions differ between builds of one torch."""
+ONLY_IN_GIT = {"flash-attn-3": {"git": "https://github.com/Dao-AILab/flash-attention", "subdirectory": "hopper"}}
+"""Extensions whose source is on no index, each with the start of its matrix entry."""
+
 
 def brought_by(package: str, extras: Set[str]) -> Iterator[tuple[str, bool]]:
     """Each extension that `package[extras]` installs, and whether it has the package's own version."""
