@@ -39,8 +39,7 @@ def run(
     stderr: IO[bytes],
     timeout: float | None = None,
 ) -> Exit:
-    if _stopped.is_set():
-        raise Stopped
+    raise_if_stopped()
     child = subprocess.Popen(
         ["/bin/sh", "-c", _GUARD, "wheelfarm", *argv],
         env=env,
@@ -71,8 +70,7 @@ def run(
         kill()
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
-    if _stopped.is_set():
-        raise Stopped
+    raise_if_stopped()
     return Exit(child.returncode, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, expired.is_set())
 
 
@@ -81,3 +79,8 @@ def stop_all() -> None:
     if not _stopped.is_set():
         _stopped.set()
         os.close(_held_end)
+
+
+def raise_if_stopped() -> None:
+    if _stopped.is_set():
+        raise Stopped

@@ -4,16 +4,18 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wheelfarm import upstream
 from wheelfarm.files import sha256_json, write_atomically
-from wheelfarm.pins import CondaPin, TorchPin, WheelPin
+from wheelfarm.pins import CondaPin, TorchPin
 from wheelfarm.process import CommandError
 from wheelfarm.toolchain import conda, trees
 from wheelfarm.toolchain.sandbox import Room, open_room, scratch_parents
+from wheelfarm.upstream.downloads import Fallback
 from wheelfarm.uv import run_uv
 
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
@@ -96,16 +98,19 @@ def provide(
     interpreter: tuple[CondaPin, ...],
     torch: TorchPin,
     extra: Iterable[str] = (),
-    fetch_wheel: Callable[[WheelPin], Path] | None = None,
+    fallback: Fallback | None = None,
 ) -> Environment:
-    """Return the environment with `torch` and the `extra` pins, installing it on first use."""
+    """Return the environment with `torch` and the `extra` pins, installing it on first use.
+
+    `fallback` supplies a torch given as a wheel when that file is gone from its place.
+    """
     python = next(pin.version for pin in interpreter if pin.name == "python")
     bare = Environment(".".join(python.split(".")[:2]), conda.install(interpreter, cache), Path(), cache)
     wheels = [wheel.sha256 for wheel in torch.wheels]
     key = sha256_json([conda.identity(interpreter), torch.version, str(torch.build), torch.requirements, wheels])
     name = f"{torch.build}-py{bare.python}-{key[:12]}"
     base = trees.cached_tree(
-        cache / "environments" / name, lambda site, repair: _install_torch(bare, torch, site, repair, fetch_wheel)
+        cache / "environments" / name, lambda site, repair: _install_torch(bare, torch, site, repair, fallback)
     )
     pins = sorted(extra)
     if not pins:
@@ -126,14 +131,10 @@ def _distrust(repair: bool) -> list[str]:
     return ["--no-cache"] if repair else []
 
 
-def _install_torch(
-    bare: Environment, torch: TorchPin, site: Path, repair: bool, fetch_wheel: Callable[[WheelPin], Path] | None
-) -> None:
-    from wheelfarm import upstream
-
+def _install_torch(bare: Environment, torch: TorchPin, site: Path, repair: bool, fallback: Fallback | None) -> None:
     _install(bare, torch.requirements, site, *_distrust(repair))
     if torch.wheels:
-        files = [fetch_wheel(pin) if fetch_wheel else upstream.fetch_wheel(pin, bare.cache) for pin in torch.wheels]
+        files = [upstream.fetch_wheel(pin, bare.cache, fallback) for pin in torch.wheels]
         _install(bare, [file.resolve().as_uri() for file in files], site, *_distrust(repair))
     else:
         index = ["--index", torch.index] if torch.index else []
@@ -152,6 +153,7 @@ def _install(bare: Environment, requirements: Sequence[str], site: Path, *option
         *("pip", "install", "--quiet", "--no-deps", "--only-binary", ":all:", "--python", bare.executable.absolute()),
         *("--target", site.absolute(), "--requirements", "-", *options),
         stdin="\n".join(requirements),
+        env=upstream.uv_environment(),
         doing=f"installing packages for Python {bare.python}",
     )
     for script in site.glob("bin/*"):

@@ -1,0 +1,115 @@
+"""Running a project's own build system in a room, with the farm's shims for compilers."""
+
+import shlex
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from wheelfarm.builder.failure import BuildError, first_error
+from wheelfarm.compile import shim
+from wheelfarm.compile.driver import Driver
+from wheelfarm.compile.engine import Engine
+from wheelfarm.compile.tally import Tally
+from wheelfarm.compile.task import Workshop
+from wheelfarm.job import Job
+from wheelfarm.toolchain import conda, trees
+from wheelfarm.toolchain.cuda_home import fill_cuda_home, triplet_of
+from wheelfarm.toolchain.environments import Environment
+from wheelfarm.toolchain.sandbox import HOST_PATH, ROOT, Room, scratch_parents
+
+Unpack = Callable[[Path], Path]
+"""Puts the source in the given directory, and returns the project's directory."""
+
+# ninja starts every compile at once, and the scheduler decides which ones run.
+_UNLIMITED_JOBS = "1000"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    wheel: Path
+    tally: Tally
+
+
+@contextmanager
+def build_room(job: Job, environment: Environment, compilers: Callable[[Room], Mapping[str, str]]) -> Iterator[Room]:
+    """A room with the job's environment, its toolchain, and a CUDA_HOME whose compilers are the given commands."""
+    toolchain = conda.install(job.toolchain, environment.cache)
+    with (
+        trees.scratch(scratch_parents(environment.cache)[0]) as cuda_home,
+        environment.room({"toolchain": toolchain, "cuda": cuda_home}) as room,
+    ):
+        fill_cuda_home(cuda_home, toolchain, environment.site, room.root, compilers(room))
+        yield room
+
+
+def build_variables(job: Job, root: Path) -> dict[str, str]:
+    """All that the build sees of an environment. Nothing comes from the caller's."""
+    return {
+        "PATH": f"{root}/cuda/bin:{root}/env/bin:{root}/site/bin:{HOST_PATH}",
+        "CUDA_HOME": f"{root}/cuda",
+        "CUDACXX": f"{root}/cuda/bin/nvcc",
+        "CC": "gcc",
+        "CXX": "g++",
+        # Python's own link line names its prefix.
+        "LDSHARED": "gcc -pthread -shared",
+        "LDCXXSHARED": "g++ -pthread -shared",
+        "MAX_JOBS": _UNLIMITED_JOBS,
+        "PYTHONDONTWRITEBYTECODE": "1",
+        # torch knows fewer archs than nvcc. This only keeps it from looking for a GPU; the driver sets the real ones.
+        "TORCH_CUDA_ARCH_LIST": _torch_arch_list(job),
+        **job.recipe.environment(job.target),
+        **job.env,
+    }
+
+
+def _torch_arch_list(job: Job) -> str:
+    known = [arch for arch in job.archs if arch.number <= 90 or arch.number in (100, 120)]
+    return ";".join(f"{arch.major}.{arch.number % 10}{arch.suffix.rstrip('f')}" for arch in known) or "9.0"
+
+
+def run_build_system(room: Room, project: Path, env: Mapping[str, str], log: IO[bytes]) -> Path | None:
+    """Build the project, which lies in the room. Returns its wheel, or None when that failed."""
+    argv = [f"{room.root}/env/bin/python", "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
+    argv += ["--outdir", f"{room.root}/dist", str(room.root / project.relative_to(room.host))]
+    log.write(f"$ {shlex.join(argv)}\n".encode())
+    log.flush()
+    done = room.run(argv, env=env, stdout=log, stderr=log)
+    wheels = [room.host_path(ROOT / "dist" / wheel.name) for wheel in room.host.glob("dist/*.whl")]
+    return wheels[0] if done.status == 0 and len(wheels) == 1 else None
+
+
+def compile_wheel(
+    job: Job,
+    unpack: Unpack,
+    environment: Environment,
+    engine: Engine,
+    *,
+    out_dir: Path,
+    log: IO[bytes],
+    reuse_across_torch: bool = False,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Compiled:
+    """Build the job's wheel as its build system writes it."""
+    with build_room(job, environment, _shims) as room:
+        cuda_home = room.mounts["cuda"]
+        shutil.copy(shim.__file__, cuda_home / "shim.py")
+        project = unpack(room.host / "src")
+        triplet = triplet_of(room.mounts["toolchain"])
+        shop = Workshop(job, engine, room, ROOT / project.relative_to(room.host), triplet, reuse_across_torch)
+        driver = Driver(shop, on_progress)
+        with driver.serving(cuda_home):
+            wheel = run_build_system(room, project, build_variables(job, room.root), log)
+        if driver.faults:
+            raise driver.faults[0]
+        if wheel is None:
+            log.seek(0)
+            raise BuildError(first_error(room.canonical(log.read()).decode(errors="replace")))
+        return Compiled(Path(shutil.move(wheel, out_dir)), shop.tally)
+
+
+def _shims(room: Room) -> dict[str, str]:
+    start = [f"{room.root}/env/bin/python", "-IS", f"{room.root}/cuda/shim.py", f"{room.root}/cuda/socket"]
+    return {tool: shlex.join([*start, tool]) for tool in ("nvcc", "gcc", "g++")}

@@ -1,0 +1,42 @@
+"""Setting up the cache, scheduler and executor that a run's jobs share."""
+
+import resource
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from wheelfarm.builder.settings import Settings
+from wheelfarm.compile import resources
+from wheelfarm.compile.cache import CompileCache
+from wheelfarm.compile.engine import Engine
+from wheelfarm.compile.executor import Executor, LocalExecutor
+from wheelfarm.compile.history import History
+from wheelfarm.compile.remote import BucketCache
+from wheelfarm.compile.scheduler import Scheduler
+from wheelfarm.store.backend import open_backend
+from wheelfarm.toolchain import trees
+from wheelfarm.toolchain.sandbox import scratch_parents
+
+# The rest is for wheelfarm itself and for the build systems, each of which imports torch.
+_SHARE_FOR_COMPILERS = 0.85
+_MOST_OPEN_FILES = 1 << 16
+
+
+@contextmanager
+def start_engine(settings: Settings, warn: Callable[[str], None]) -> Iterator[Engine]:
+    # Every waiting compile holds a socket and a few locks.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))
+    for parent in scratch_parents(settings.cache):
+        trees.sweep(parent)
+    scratch = scratch_parents(settings.cache)[0]
+    remote = BucketCache(open_backend(settings.bucket), scratch, warn) if settings.bucket else None
+    cache = CompileCache(settings.local_compile_cache, remote)
+    scheduler = Scheduler(settings.jobs or resources.cores(), int(_SHARE_FOR_COMPILERS * resources.memory_limit()))
+    with cache.in_use(settings.compile_cache_limit), _start_executor(settings, scheduler) as executor:
+        history = History(cache.directory)
+        yield Engine(cache, history, scheduler, executor, scratch, settings.verify_reuse, settings.shard)
+
+
+@contextmanager
+def _start_executor(settings: Settings, scheduler: Scheduler) -> Iterator[Executor]:
+    yield LocalExecutor(scheduler, settings.cache)

@@ -1,0 +1,130 @@
+"""One job, from its source to the store."""
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from wheelfarm import sources, upstream
+from wheelfarm.audit.full import audit_job, torch_facts
+from wheelfarm.builder.compiling import Compiled, compile_wheel
+from wheelfarm.builder.failure import BuildError
+from wheelfarm.builder.probe import probe_once
+from wheelfarm.builder.progress import Lines
+from wheelfarm.builder.results import JobResult, duration
+from wheelfarm.builder.settings import Settings
+from wheelfarm.compile.engine import Engine
+from wheelfarm.compile.estimate import describe_build
+from wheelfarm.compile.selfcheck import why_reuse_is_unsound
+from wheelfarm.errors import WheelfarmError
+from wheelfarm.job import Job
+from wheelfarm.pins import WheelPin
+from wheelfarm.store import Attachment, Order, Store
+from wheelfarm.toolchain import children, trees
+from wheelfarm.toolchain.environments import Environment, provide
+from wheelfarm.toolchain.sandbox import why_no_sandbox
+from wheelfarm.wheels.finishing import finish
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    settings: Settings
+    store: Store
+    engine: Engine
+    progress: Lines
+
+    def run(self, job: Job, order: Order) -> JobResult:
+        """Build the job. Its failure is a result, not an error."""
+        log_file = self.settings.cache / "logs" / f"{job.id}.log"
+        with trees.exclusive(log_file.with_suffix(".lock")):
+            # Another run on this machine may have built it meanwhile.
+            if wheel := self.store.published([order]).get(job.id):
+                return JobResult(job, "published", wheel.filename, wheel.size)
+            started = time.monotonic()
+            try:
+                with log_file.open("w+b", buffering=0) as log, trees.scratch(self.engine.scratch) as scratch:
+                    result = self._build(job, order, scratch, log, started)
+            except (WheelfarmError, OSError) as error:
+                children.raise_if_stopped()
+                result = JobResult(job, "failed", error=str(error), seconds=time.monotonic() - started)
+                if not self.settings.shard:
+                    with suppress(WheelfarmError, OSError):
+                        self.store.record_failure(order, str(error), log_file.read_bytes())
+        outcome = f"{result.state} in {duration(result.seconds)}"
+        self.progress.finish(job.id, f"{outcome}: {result.error.splitlines()[0]}" if result.error else outcome)
+        return replace(result, log=log_file)
+
+    def _build(self, job: Job, order: Order, scratch: Path, log: IO[bytes], started: float) -> JobResult:
+        self.progress.stage(job.id, "preparing the toolchain and torch")
+        environment = self._environment(job, job.build_requirements)
+        if reason := why_no_sandbox(environment.prefix / "bin" / "bwrap"):
+            self.progress.warn(f"building without the sandbox, so packages are trusted with this machine: {reason}")
+        compiled = self._compile(job, environment, scratch, log)
+        result = JobResult(job, "compiled", tally=compiled.tally, sandboxed=reason is None)
+        if self.settings.shard:
+            return replace(result, seconds=time.monotonic() - started)
+
+        self.progress.stage(job.id, "auditing")
+        environment = self._environment(job, job.run_requirements)
+        number = self.store.claim(order)
+        (scratch / "finished").mkdir()
+        wheel = finish(compiled.wheel, job, number, scratch / "finished")
+        audit = audit_job(wheel, job, environment)
+        log.write(f"\n{audit.to_text()}\n".encode())
+        if not audit.passed:
+            faults = (f"{fault.cause}\nFix: {fault.fix}" for fault in audit.faults)
+            raise BuildError("\n".join(["the wheel did not pass the audit:", *faults]))
+
+        self._describe_torch(job, environment)
+        result = replace(result, state="held" if self.settings.hold else "built", seconds=time.monotonic() - started)
+        result = replace(result, wheel=wheel.name, size=wheel.stat().st_size)
+        log.seek(0)
+        attachments: dict[Attachment, bytes] = {
+            "audit": json.dumps(audit.to_json()).encode(),
+            "report": json.dumps(result.describe()).encode(),
+            "log": log.read(),
+        }
+        self.store.publish(order, number, wheel, attachments=attachments, hold=self.settings.hold)
+        return result
+
+    def _compile(self, job: Job, environment: Environment, scratch: Path, log: IO[bytes]) -> Compiled:
+        probe_once(job, environment, self.engine, log, partial(self.progress.stage, job.id, "trying a tiny extension"))
+        # Line numbers are part of the code with debug information, and the fingerprint leaves them out.
+        reuse = job.reuse_across_torch and job.recipe.has_device_code and not job.debug
+        if reuse and (reason := why_reuse_is_unsound(job.toolchain, self.settings.cache)):
+            self.progress.warn(f"kernels are not reused across torch with CUDA {job.channel.torch.cuda}: {reason}")
+            reuse = False
+        self.progress.stage(job.id, "building")
+        compiled = compile_wheel(
+            job,
+            lambda directory: sources.materialize(job, directory, self.settings.cache),
+            environment,
+            self.engine,
+            out_dir=scratch,
+            log=log,
+            reuse_across_torch=reuse,
+            on_progress=partial(self.progress.files, job.id),
+        )
+        if not self.settings.shard:
+            build = {**describe_build(job), "binding_files": sorted(compiled.tally.binding_files)}
+            self.engine.history.remember_build(job.package, job.id, build)
+        return compiled
+
+    def _environment(self, job: Job, extra: tuple[str, ...]) -> Environment:
+        return provide(self.settings.cache, job.interpreter, job.torch, extra, self._stored_torch)
+
+    def _stored_torch(self, pin: WheelPin, target: Path) -> None:
+        with suppress(WheelfarmError):
+            self.store.blobs.download(pin.sha256, target)
+
+    def _describe_torch(self, job: Job, environment: Environment) -> None:
+        """Give the store what a server cannot work out, and a torch that no index will keep."""
+        self.store.put_torch_facts(job.channel, job.platform, torch_facts(environment).to_bytes())
+        record = self.store.require_channel(job.channel)
+        for pin in job.torch.wheels:
+            if not self.store.wheel(record, pin.filename):
+                file = upstream.fetch_wheel(pin, self.settings.cache, self._stored_torch)
+                self.store.add_wheel(job.channel, file, origin="mirrored", filename=pin.filename)

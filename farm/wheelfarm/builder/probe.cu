@@ -1,0 +1,16 @@
+// The least that meets what torch extensions need: torch's headers in both of nvcc's passes, a kernel, and libc10.
+#include <Python.h>
+#include <c10/cuda/CUDAStream.h>
+#include <c10/util/Half.h>
+
+__global__ void twice(c10::Half* values) { values[threadIdx.x] = 2 * float(values[threadIdx.x]); }
+
+void launch(c10::Half* values, int count) {
+  TORCH_CHECK(count > 0, "nothing to do for ", count, " values");
+  twice<<<1, count, 0, c10::cuda::getCurrentCUDAStream()>>>(values);
+}
+
+PyMODINIT_FUNC PyInit_wheelfarm_probe() {
+  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "wheelfarm_probe", nullptr, -1, nullptr};
+  return PyModule_Create(&module);
+}

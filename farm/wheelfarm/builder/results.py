@@ -1,0 +1,108 @@
+"""What a build did, as text, JSON and Markdown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from wheelfarm.compile.tally import Tally
+from wheelfarm.job import Job, Skipped
+
+State = Literal["built", "held", "published", "compiled", "failed"]
+"""`published` was in the store already, and `compiled` is a shard's part of a job."""
+
+_IN_WORDS: dict[State, str] = {
+    "built": "built",
+    "held": "held",
+    "compiled": "compiled in part",
+    "published": "already published",
+    "failed": "failed",
+}
+
+
+@dataclass(frozen=True)
+class JobResult:
+    job: Job
+    state: State
+    wheel: str | None = None
+    size: int | None = None
+    seconds: float = 0
+    tally: Tally = field(default_factory=Tally)
+    sandboxed: bool | None = None
+    error: str | None = None
+    log: Path | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            **self.job.describe(),
+            "state": self.state,
+            "wheel": self.wheel,
+            "size": self.size,
+            "seconds": round(self.seconds, 1),
+            "sandboxed": self.sandboxed,
+            "compile": self.tally.describe(),
+            "error": self.error,
+            "log": self.log and str(self.log),
+        }
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    jobs: Sequence[JobResult]
+    skipped: Sequence[Skipped]
+
+    @property
+    def failed(self) -> list[JobResult]:
+        return [result for result in self.jobs if result.state == "failed"]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "jobs": [result.describe() for result in self.jobs],
+            "skipped": [{**cell.describe(), "reason": cell.reason} for cell in self.skipped],
+        }
+
+    def to_text(self) -> str:
+        lines = []
+        for result in self.jobs:
+            if result.state == "failed":
+                details = f"{result.error}\nlog: {result.log}".replace("\n", "\n    ")
+                lines.append(f"failed    {result.job.id}\n    {details}")
+            elif result.state != "published":
+                lines.append(f"{result.state:<9} {result.wheel or result.job.id}")
+        lines += [f"skipped   {cell.id}: {cell.reason}" for cell in self.skipped]
+        return "\n".join([*lines, *self._summary()])
+
+    def to_markdown(self) -> str:
+        lines = ["| job | state | time | steps compiled | steps reused | wheel |", "|---|---|---|---|---|---|"]
+        for result in self.jobs:
+            counts = result.tally.describe()
+            cells = (result.state, duration(result.seconds), counts["compiled"], counts["reused"])
+            wheel = f"`{result.wheel}`" if result.wheel else ""
+            lines.append(f"| `{result.job.id}` | {' | '.join(map(str, cells))} | {wheel} |")
+        lines += ["", *self._summary()]
+        for result in self.failed:
+            lines += ["", f"`{result.job.id}` failed:", "", *(f"    {line}" for line in str(result.error).splitlines())]
+        lines += ["", "Skipped:", ""] * bool(self.skipped) + [f"- `{c.id}`: {c.reason}" for c in self.skipped]
+        return "\n".join(lines) + "\n"
+
+    def _summary(self) -> list[str]:
+        states = [result.state for result in self.jobs]
+        counts = [f"{states.count(state)} {words}" for state, words in _IN_WORDS.items() if state in states]
+        counts += [f"{len(self.skipped)} skipped"] * bool(self.skipped)
+        lines = [f"Jobs: {', '.join(counts) or 'none'}."]
+        total = Tally([step for result in self.jobs for step in result.tally.steps]).describe()
+        if total["steps"]:
+            lines.append(
+                f"Compiled {total['compiled']} steps in {duration(total['cpu_seconds'])} of CPU time. "
+                f"Reused {total['reused']}, which saved {duration(total['saved_cpu_seconds'])}."
+            )
+        if total["reused_from_torch"]:
+            kernels = sum(bool(step["from_torch"]) for step in total["steps"])
+            lines.append(f"Reused {kernels} kernel files compiled under {', '.join(total['reused_from_torch'])}.")
+        return lines
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

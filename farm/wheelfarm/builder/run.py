@@ -1,0 +1,51 @@
+"""Building many jobs at once."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from wheelfarm.builder.engines import start_engine
+from wheelfarm.builder.pipeline import Pipeline
+from wheelfarm.builder.progress import show_progress
+from wheelfarm.builder.results import JobResult
+from wheelfarm.builder.settings import Settings
+from wheelfarm.compile.scheduler import Scheduler
+from wheelfarm.job import Job
+from wheelfarm.store import Order, Store
+from wheelfarm.toolchain import children
+
+# A job that waits for its compiles holds a build system with torch imported, and a shim for each file.
+_MEMORY_FOR_EACH_JOB = 4 << 30
+_JOBS_FOR_A_CLUSTER = 16
+
+
+def run_jobs(jobs: Sequence[Job], orders: Mapping[str, Order], store: Store, settings: Settings) -> list[JobResult]:
+    with show_progress() as progress, start_engine(settings, progress.warn) as engine:
+        pipeline = Pipeline(settings, store, engine, progress)
+        with ThreadPoolExecutor(_jobs_at_once(engine.scheduler, settings)) as threads:
+            try:
+                futures = [threads.submit(pipeline.run, job, orders[job.id]) for job in _new_work_first(jobs)]
+                return [future.result() for future in futures]
+            except BaseException as error:
+                children.stop_all()
+                threads.shutdown(cancel_futures=True)
+                if isinstance(error, KeyboardInterrupt):
+                    progress.say("Interrupted. The next build resumes with the files that are not compiled yet.")
+                raise
+
+
+def _jobs_at_once(scheduler: Scheduler, settings: Settings) -> int:
+    """Enough to keep the cores busy while some jobs wait for a kernel that another is compiling."""
+    wanted = _JOBS_FOR_A_CLUSTER if settings.executor == "ray" else 2 * scheduler.cores
+    return max(1, min(wanted, scheduler.memory // _MEMORY_FOR_EACH_JOB))
+
+
+def _new_work_first(jobs: Sequence[Job]) -> list[Job]:
+    """Take one job of each package in turn, since a package's later jobs mostly wait for its first."""
+    seen: Counter[tuple[object, ...]] = Counter()
+
+    def turn(job: Job) -> int:
+        seen[job.package, job.version, job.channel.torch.cuda] += 1
+        return seen[job.package, job.version, job.channel.torch.cuda]
+
+    return sorted(jobs, key=turn)

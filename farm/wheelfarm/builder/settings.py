@@ -1,0 +1,32 @@
+"""How a build is run. Nothing here but the backend changes a wheel's bytes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from wheelfarm.compile.shard import Shard
+from wheelfarm.files import sha256_json
+
+
+@dataclass(frozen=True)
+class Settings:
+    cache: Path
+    compile_cache: str | None = None
+    """A directory or `s3://…`. None means a directory inside `cache`."""
+    compile_cache_limit: int = 50 << 30
+    jobs: int | None = None
+    executor: Literal["local", "ray"] = "local"
+    verify_reuse: float = 0
+    shard: Shard | None = None
+    hold: bool = False
+
+    @property
+    def bucket(self) -> str | None:
+        return self.compile_cache if self.compile_cache and "://" in self.compile_cache else None
+
+    @property
+    def local_compile_cache(self) -> Path:
+        if self.bucket:
+            # What a bucket's writers put there never mixes with what this machine compiled for itself.
+            return self.cache / f"compile-{sha256_json(self.bucket.rstrip('/'))[:12]}"
+        return Path(self.compile_cache).resolve() if self.compile_cache else self.cache / "compile"

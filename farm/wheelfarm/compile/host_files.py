@@ -1,0 +1,82 @@
+"""Compiling a C or C++ file: preprocess it in the job's room, then compile that text as a step."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wheelfarm.compile import flags
+from wheelfarm.compile.step import Blob, Label, Step
+from wheelfarm.compile.task import Task
+from wheelfarm.files import write_atomically
+from wheelfarm.toolchain.sandbox import ROOT
+
+_SOURCE, _OBJECT, _HEADER, _PRECOMPILED = "unit.ii", "unit.o", "header.ii", "header.gch"
+_PREPROCESSED = {"c": "cpp-output", "c++": "c++-cpp-output"}
+_END_OF_HEADER = "#pragma wheelfarm end of header"
+
+
+def compile_host_file(task: Task) -> Blob | None:
+    """Return the object, or None when it is another shard's to make."""
+    if not task.is_mine():
+        return None
+    shop, unit = task.shop, task.unit
+    compiler = shop.gcc(unit.language)
+    preprocess = [shop.in_room(compiler), *flags.words(unit.options), "-E", "-x", unit.language]
+    compile_ = [str(compiler), *flags.words(option for option in unit.options if not flags.only_preprocesses(option))]
+    header = shop.job.recipe.precompiled_header(shop.job.target, task.file) if unit.language == "c++" else None
+    if header and (path := shop.room.host_path(shop.project / header)) and path.is_file():
+        return _compile_after_header(task, preprocess, compile_, shop.project / header)
+    source = task.blob(task.preprocess([*preprocess, unit.source]))
+    return task.make(_compile_step(task, compile_, {_SOURCE: source}))[_OBJECT]
+
+
+def compile_stand_in(task: Task, text: str) -> Blob | None:
+    """Compile a recipe's C++ `text` in place of the task's file, with that file's include paths and macros."""
+    options = (*filter(flags.only_preprocesses, task.unit.options), ("-fPIC",))
+    unit = replace(task.unit, source=_provide(task, text, ".cpp"), language="c++", options=options)
+    return compile_host_file(replace(task, unit=unit))
+
+
+def _provide(task: Task, text: str, suffix: str) -> str:
+    """Show `text` in the job's room as a read-only file, and return its path there."""
+    name = Path("generated", hashlib.sha256(text.encode()).hexdigest()[:16] + suffix)
+    with task.shop.engine.cache.lock(name.name):
+        if not (file := task.shop.room.mounts["cuda"] / name).exists():
+            write_atomically(file, text.encode())
+    return task.shop.in_room(ROOT / "cuda" / name)
+
+
+def _compile_step(task: Task, compile_: Sequence[str], inputs: dict[str, Blob]) -> Step:
+    argv = [*compile_, "-c", "-x", _PREPROCESSED[task.unit.language], _SOURCE, "-o", _OBJECT]
+    return task.step("host", argv, inputs, _OBJECT)
+
+
+def _compile_after_header(task: Task, preprocess: Sequence[str], compile_: Sequence[str], header: Path) -> Blob:
+    """Include `header` first, and compile its part of the text only once for all files in which that part is equal."""
+    ahead = ["-include", task.shop.in_room(header), "-include", _provide(task, f"{_END_OF_HEADER}\n", ".h")]
+    head, _, tail = task.preprocess([*preprocess, *ahead, task.unit.source]).partition(_END_OF_HEADER.encode())
+    # The line markers before the header name the source file, and those after it reenter that file.
+    main_file = head[: head.index(b"\n") + 1]
+    head = head[head.index(b'# 0 "<command-line>"') : head.rindex(b'# 0 "<command-line>" 2')]
+    tail = tail[tail.index(b"\n", tail.index(b'# 0 "<command-line>" 2')) + 1 :]
+
+    argv = [*compile_, "-fpreprocessed", "-x", "c++-header", _HEADER, "-o", _PRECOMPILED]
+    precompile = task.step("pch", argv, {_HEADER: task.blob(head)}, _PRECOMPILED)
+    precompile = replace(precompile, label=Label(task.shop.job.package, header.name, "pch"))
+    source = task.blob(main_file + f'#pragma GCC pch_preprocess "{_PRECOMPILED}"\n'.encode() + tail)
+    del head, tail
+
+    def compile_with(precompiled: Path) -> Step:
+        # A precompiled header's bytes differ from run to run, so the step that makes it stands for it in the key.
+        return _compile_step(task, compile_, {_SOURCE: source, _PRECOMPILED: Blob(precompile.key, precompiled)})
+
+    step = compile_with(Path())
+    if entry := task.shop.engine.cache.get(step.key):
+        task.record(step.label, entry, reused=True)
+        return task.outputs(entry)[_OBJECT]
+    torch = str(task.shop.job.channel.torch)
+    made, reused = task.shop.engine.perform(precompile, torch, task.abandoned, share=False)
+    if not reused:
+        task.record(precompile.label, made, reused=False)
+    return task.make(compile_with(task.outputs(made)[_PRECOMPILED].path))[_OBJECT]

@@ -1,0 +1,111 @@
+"""The commands that nvcc would run for one file, read from `nvcc --dryrun`.
+
+The files between the commands get fixed names, so that one arch's commands are the same beside any other archs.
+"""
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from wheelfarm.archs import NUMBERS, Arch
+from wheelfarm.cuda import Cuda
+
+Command = tuple[str, ...]
+
+KEEP_DIR = "wheelfarm-keep"
+DRY_RUN = ("--dryrun", "--keep", "--keep-dir", KEEP_DIR, "-o", "unit.o")
+MODULE_ID = "unit.module_id"
+HOST_SOURCE, HOST_CODE, OBJECT = "unit.cpp4.ii", "unit.cudafe1.cpp", "unit.o"
+DEVICE_SOURCE, DEVICE_CODE, STUB = "unit.cpp1.ii", "unit.cudafe1.gpu", "unit.cudafe1.stub.c"
+PTX, CUBIN, FATBIN = "unit.ptx", "unit.cubin", "unit.fatbin.c"
+
+_KINDS = r"cpp[14]\.ii|cudafe1\.(?:cpp|c|gpu|stub\.c)|module_id|ptx|cubin|fatbin(?:\.c)?"
+_ARCH_LIST = "-D__CUDA_ARCH_LIST__="
+_OLDEST_IN_COMMON_LIST = 70
+
+
+@dataclass(frozen=True)
+class DevicePass:
+    """From the source to machine code for one arch."""
+
+    arch: str
+    preprocess: Command
+    cicc: Command
+    ptxas: Command
+    ptx_in_fatbin: str
+    cubin_in_fatbin: str
+
+
+@dataclass(frozen=True)
+class NvccPlan:
+    preprocess: Command
+    cudafe: Command
+    passes: tuple[DevicePass, ...]
+    fatbinary: Command
+    host: Command
+
+
+def common_arch_list(cuda: Cuda, archs: tuple[Arch, ...]) -> str | None:
+    """A value for `__CUDA_ARCH_LIST__` that includes `archs` and is the same for every GPU set, if there is one.
+
+    CUB and Thrust put the list in their namespace's name. With the true list, a new arch would change all archs' code.
+    """
+    numbers = [n for n in NUMBERS if n >= _OLDEST_IN_COMMON_LIST and not cuda.why_not(Arch(n))]
+    return ",".join(f"{n}0" for n in numbers) if all(arch.number in numbers for arch in archs) else None
+
+
+def read_plan(dry_run: str, source: str, arch_list: str | None) -> NvccPlan | None:
+    """Read nvcc's commands, or return None when they are not the usual ones for one object."""
+    variables: dict[str, str] = {}
+    commands: list[Command] = []
+    for line in (line[3:] for line in dry_run.splitlines() if line.startswith("#$ ")):
+        if setting := re.fullmatch(r"(\w+)=(.*)", line):
+            variables[setting[1]] = setting[2]
+        elif not line.startswith("rm "):
+            command = shlex.split(line.replace("$CICC_PATH", variables.get("CICC_PATH", "")))
+            commands.append(tuple(_ARCH_LIST + arch_list if arch_list and _ARCH_LIST in w else w for w in command))
+    stem = re.escape(PurePosixPath(source).stem)
+    kept = re.compile(rf"(?<![^=])(?:{KEEP_DIR}/)?{stem}((?:\.(?:compute|sm)_\w+)*)\.({_KINDS})$")
+    try:
+        return _sort_commands(commands, lambda w: kept.sub(r"unit.\2", w), lambda w: kept.sub(r"unit\1.\2", w))
+    except (ValueError, KeyError):
+        return None
+
+
+def _sort_commands(commands: list[Command], fixed: Callable[[str], str], per_arch: Callable[[str], str]) -> NvccPlan:
+    def of(tool: str) -> list[Command]:
+        return [command for command in commands if PurePosixPath(command[0]).name == tool]
+
+    def renamed(command: Command) -> Command:
+        return tuple(map(fixed, command))
+
+    def preprocessor_of(command: Command) -> Command:
+        (producer,) = (c for c in commands if "-E" in c and _output(c) in command)
+        return producer[: producer.index("-o")]
+
+    (cudafe,), (fatbinary,), host = of("cudafe++"), of("fatbinary"), commands[-1] if commands else ()
+    passes = []
+    for cicc in of("cicc"):
+        (ptxas,) = (command for command in of("ptxas") if _output(cicc) in command)
+        arch = cicc[cicc.index("-arch") + 1].replace("compute_", "sm_")
+        files = per_arch(_output(cicc)), per_arch(_output(ptxas))
+        passes.append(DevicePass(arch, preprocessor_of(cicc), renamed(cicc), renamed(ptxas), *files))
+    plan = NvccPlan(
+        preprocess=preprocessor_of(cudafe),
+        # Given no id, cudafe++ invents one that may hold its process id, and that ends up in symbol names.
+        cudafe=tuple(word for word in renamed(cudafe) if word != "--gen_module_id_file"),
+        passes=tuple(passes),
+        fatbinary=tuple(map(per_arch, fatbinary)),
+        host=renamed(host),
+    )
+    every_command = (plan.cudafe, plan.fatbinary, plan.host, *(p.cicc + p.ptxas for p in passes))
+    unknown_files = any(KEEP_DIR in word for command in every_command for word in command)
+    if not passes or len(commands) != 4 + 3 * len(passes) or HOST_CODE not in plan.host or unknown_files:
+        raise ValueError
+    return plan
+
+
+def _output(command: Command) -> str:
+    return command[command.index("-o") + 1]

@@ -1,0 +1,44 @@
+"""Stands in for nvcc, gcc and g++ inside a build: sends its command to the driver, and waits.
+
+It runs under the job's Python, which may be 3.9, so it uses only the standard library. All files are written here, in
+the room, so the driver never follows a path that the package chose.
+"""
+
+import json
+import os
+import shutil
+import socket
+import sys
+
+
+def main(socket_path: str, tool: str, args: list[str]) -> int:
+    driver = socket.socket(socket.AF_UNIX)
+    # A socket's path is limited to about 100 bytes.
+    folder = os.open(os.path.dirname(socket_path), os.O_PATH)  # noqa: PTH120 - pathlib is slow to import
+    driver.connect(f"/proc/self/fd/{folder}/socket")
+    stream = driver.makefile("rwb")
+    request = {"tool": tool, "args": args, "cwd": os.getcwd(), "env": dict(os.environ)}  # noqa: PTH109
+    stream.write(json.dumps(request).encode() + b"\n")
+    stream.flush()
+    line = stream.readline()
+    if not line:
+        sys.exit(f"{tool}: the build was stopped")
+    reply = json.loads(line)
+    if "run" in reply:
+        # The driver holds a core for this command until the connection closes.
+        driver.set_inheritable(True)
+        os.execv(reply["run"][0], reply["run"])
+    sys.stderr.buffer.write(reply["messages"].encode(errors="replace"))
+    if reply["status"] == 0:
+        with open(reply["output"], "wb") as output:  # noqa: PTH123
+            shutil.copyfileobj(stream, output)
+            if output.tell() != reply["size"]:
+                sys.exit(f"{tool}: the build was stopped")
+        if reply["dependency_file"]:
+            with open(reply["dependency_file"], "w") as dependencies:  # noqa: PTH123
+                dependencies.write(reply["output"].replace(" ", "\\ ") + ":\n")
+    return int(reply["status"])
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], sys.argv[2], sys.argv[3:]))

@@ -1,0 +1,122 @@
+"""A task: one source file on its way to an object, and the means that its steps have in common."""
+
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from wheelfarm.compile.cache import Entry
+from wheelfarm.compile.engine import Engine
+from wheelfarm.compile.executor import AbandonedError
+from wheelfarm.compile.flags import Unit
+from wheelfarm.compile.scheduler import ERRAND
+from wheelfarm.compile.step import TOOLCHAIN, Blob, CompileError, Label, Step
+from wheelfarm.compile.tally import StepRecord, Tally
+from wheelfarm.job import Job
+from wheelfarm.toolchain.sandbox import HOST_PATH, ROOT, Room
+
+_PYTHON_HEADERS = os.fsencode(ROOT / "python" / "include")
+
+
+class NotCacheableError(Exception):
+    """The command cannot be split into steps, and has to run as it is."""
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """One job's build."""
+
+    job: Job
+    engine: Engine
+    room: Room
+    project: Path
+    """The project's directory, as a canonical path."""
+    triplet: str
+    reuse_across_torch: bool
+    tally: Tally = field(default_factory=Tally)
+
+    def gcc(self, language: str) -> Path:
+        """The canonical path of the compiler for `language`."""
+        return TOOLCHAIN / "bin" / f"{self.triplet}-{'gcc' if language == 'c' else 'g++'}"
+
+    def in_room(self, canonical: Path) -> str:
+        return str(self.room.root / canonical.relative_to(ROOT))
+
+    def canonical(self, text: str) -> str:
+        return os.fsdecode(self.room.canonical(os.fsencode(text)))
+
+    def within_project(self, path: Path) -> PurePosixPath:
+        return PurePosixPath(os.path.relpath(self.canonical(str(path)), self.project))
+
+
+@dataclass(frozen=True)
+class Task:
+    shop: Workshop
+    unit: Unit
+    file: PurePosixPath
+    """The source file's path within the project."""
+    cwd: Path
+    env: Mapping[str, str]
+    scratch: Path
+    abandoned: threading.Event
+    messages: list[str] = field(default_factory=list)
+
+    def is_mine(self, arch: str = "") -> bool:
+        shard = self.shop.engine.shard
+        return shard is None or shard.owns(str(self.file), arch)
+
+    def capture(self, argv: Sequence[str]) -> tuple[bytes, str]:
+        """Run a short program in the job's room, and return its standard output and error."""
+        room = self.shop.room
+        env = {"PATH": f"{room.root}/cuda/bin:{HOST_PATH}", **self.env}
+        with tempfile.TemporaryFile(dir=self.scratch) as stdout, tempfile.TemporaryFile() as stderr:
+            with self.shop.engine.scheduler.slot(ERRAND):
+                if self.abandoned.is_set():
+                    raise AbandonedError
+                done = room.run(argv, env=env, cwd=self.cwd, stdout=stdout, stderr=stderr)
+            stdout.seek(0)
+            stderr.seek(0)
+            said = os.fsdecode(stderr.read())
+            if done.status != 0:
+                raise CompileError(self.shop.canonical(said))
+            return stdout.read(), said
+
+    def preprocess(self, argv: Sequence[str]) -> bytes:
+        """Run a preprocessor, and return its text with canonical paths."""
+        text, said = self.capture([*argv, "-fno-canonical-system-headers"])
+        self.messages.append(self.shop.canonical(said))
+        text = self.shop.room.canonical(text)
+        if b".incbin" in text:
+            raise NotCacheableError
+        if _PYTHON_HEADERS in text:
+            self.shop.tally.binding_files.add(str(self.file))
+        return text
+
+    def blob(self, content: bytes) -> Blob:
+        """Keep `content` in a file for as long as the task lasts."""
+        handle, name = tempfile.mkstemp(dir=self.scratch)
+        with os.fdopen(handle, "wb") as file:
+            file.write(content)
+        return Blob(hashlib.sha256(content).hexdigest(), Path(name))
+
+    def step(self, kind: str, argv: Sequence[str], inputs: Mapping[str, Blob], *outputs: str, arch: str = "") -> Step:
+        label = Label(self.shop.job.package, str(self.file), kind, arch)
+        return Step(label, self.shop.job.toolchain, tuple(map(self.shop.canonical, argv)), inputs, outputs)
+
+    def perform(self, step: Step, *, share: bool = True) -> Entry:
+        entry, reused = self.shop.engine.perform(step, str(self.shop.job.channel.torch), self.abandoned, share=share)
+        self.record(step.label, entry, reused=reused)
+        return entry
+
+    def record(self, label: Label, entry: Entry, *, reused: bool, from_torch: str | None = None) -> None:
+        self.messages.append(entry.output)
+        self.shop.tally.steps.append(StepRecord(label, reused, entry.cpu_seconds, entry.peak_bytes, from_torch))
+
+    def outputs(self, entry: Entry) -> dict[str, Blob]:
+        return {name: self.shop.engine.cache.blob(digest) for name, digest in entry.files.items()}
+
+    def make(self, step: Step) -> dict[str, Blob]:
+        return self.outputs(self.perform(step))
