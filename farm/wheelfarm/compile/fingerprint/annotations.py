@@ -1,0 +1,129 @@
+"""Finds the attributes and pragmas that may change the PTX without showing in the `.gpu` file."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wheelfarm.compile.fingerprint import vocabulary
+from wheelfarm.compile.fingerprint.errors import NotUnderstoodError, excerpt
+from wheelfarm.compile.fingerprint.source import Source
+
+_PLAIN_NAMES = b"|".join(sorted(vocabulary.HARMLESS_ATTRIBUTES | vocabulary.BUILTIN_ATTRIBUTES))
+# The look-ahead passes over the tens of thousands of plain, harmless uses. Each form has its own pattern, because a
+# search for one literal start is much faster than a search for several.
+_ATTRIBUTE_OPENINGS = (
+    re.compile(rb"__attribute(?:__)?+(?!\(\((?:%s)\)\))\s*+(?=\()" % _PLAIN_NAMES),
+    re.compile(rb"\[(?=\s*+\[)"),
+)
+_UNREADABLE = (
+    re.compile(rb"_(?<!\w_)(?:_declspec|_pragma|Pragma)\s*\("),
+    re.compile(rb"<:(?:\s*(?:<:|\[)|(?<=\[<:))"),
+)
+_PRAGMA = re.compile(rb"\#[ \t]*+pragma[ \t]++(?!%s)(\w*+)([^\n]*)" % vocabulary.HARMLESS_PRAGMAS, re.VERBOSE)
+_BUILTIN = re.compile(rb"device_builtin")
+_ATTRIBUTE = re.compile(rb"\s*(?:\w+\s*::\s*)?(\w+)\s*(?:\((.*)\))?\s*", re.DOTALL)
+_LITERALS = re.compile(rb"(?:\d[\w']*+|\"\s*\"|[\s(),])*+")
+_PARENTHESISED = re.compile(rb"\((.*?)\)(?=\s*(?:\w|$))|\((.*)")
+_KERNEL = re.compile(rb"__attribute__ ?\(\( ?global ?\)\)")
+_PLAIN_PATH = re.compile(rb"[ !#-\[\]-~]+")
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """A use of an attribute or pragma that the `.gpu` file is not known to show."""
+
+    file: bytes
+    line: int
+    declaration: bytes
+    local: bool
+    """Whether it acts only on the function that it stands in, and so on nothing when its file has no live code."""
+    problem: str | None
+    """Why its text does not tell its effect."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.file.decode(errors='replace')}:{self.line}"
+
+
+def hidden_annotations(source: Source) -> Iterator[Annotation]:
+    for pattern in _UNREADABLE:
+        if match := pattern.search(source.code):
+            raise _unreadable(source, match.start())
+    for pattern in _ATTRIBUTE_OPENINGS:
+        for match in pattern.finditer(source.code):
+            yield from _hidden_attributes(source, match.start(), match.start() if match[0] == b"[" else match.end())
+    for match in _PRAGMA.finditer(source.code):
+        arguments = b",".join(closed or unclosed for closed, unclosed in _PARENTHESISED.findall(match[2]))
+        declaration, _ = source.declaration_around(*match.span())
+        yield _annotation(
+            source, match.start(), declaration, False, _why_not_literal(b"#pragma " + match[1], arguments)
+        )
+
+
+def builtin_headers(source: Source) -> Iterator[bytes]:
+    """Yield the text of the headers that declare `float4`, `threadIdx` and the like, which the `.gpu` file omits."""
+    yield source.text_of({source.file_at(match.start()) for match in _BUILTIN.finditer(source.code)})
+
+
+def _hidden_attributes(source: Source, start: int, opening: int) -> Iterator[Annotation]:
+    end = source.end_of_brackets(opening)
+    if end is None:
+        raise _unreadable(source, start)
+    inner = source.code[opening + 1 : end - 1].strip()[1:-1]
+    for item in _split_at_commas(inner):
+        attribute = _ATTRIBUTE.fullmatch(item)
+        if not attribute:
+            raise _unreadable(source, start)
+        name, arguments = attribute[1].removeprefix(b"__").removesuffix(b"__"), attribute[2] or b""
+        if name == b"attribute":
+            # CUDA's `__noinline__` macro nests one attribute in another in libstdc++. The inner one is found by itself.
+            continue
+        if name == b"launch_bounds":
+            # A comma between template arguments splits too, which can only make more of the arguments count as hidden.
+            arguments = b",".join(_split_at_commas(arguments)[vocabulary.SHOWN_LAUNCH_BOUNDS :])
+            if not arguments:
+                continue
+        if name not in vocabulary.HARMLESS_ATTRIBUTES and name not in vocabulary.BUILTIN_ATTRIBUTES:
+            yield _hidden_attribute(source, start, end, name, arguments)
+
+
+def _hidden_attribute(source: Source, start: int, end: int, name: bytes, arguments: bytes) -> Annotation:
+    declaration, has_body = source.declaration_around(start, end)
+    problem = _why_not_literal(name, arguments)
+    local = name in vocabulary.STATEMENT_ATTRIBUTES
+    if name in vocabulary.TILE_ATTRIBUTES:
+        problem = "tile kernels are not fingerprinted"
+    elif not local and _KERNEL.search(declaration):
+        local = has_body
+        if not has_body:
+            problem = f"{excerpt(name)} stands on a kernel's declaration, away from its body"
+    return _annotation(source, start, declaration, local, problem)
+
+
+def _annotation(source: Source, offset: int, declaration: bytes, local: bool, problem: str | None) -> Annotation:
+    file = source.file_at(offset)
+    if not _PLAIN_PATH.fullmatch(file):
+        local, problem = False, "the .gpu file may spell this file's name differently"
+    return Annotation(file, source.line_at(offset), declaration, local, problem)
+
+
+def _why_not_literal(name: bytes, arguments: bytes) -> str | None:
+    if _LITERALS.fullmatch(arguments):
+        return None
+    return f"{excerpt(name)} has an argument that is not a literal: {excerpt(arguments)}"
+
+
+def _split_at_commas(text: bytes) -> list[bytes]:
+    """Split at the commas outside parentheses, and drop what is blank."""
+    items: list[bytes] = []
+    for part in text.split(b","):
+        if items and items[-1].count(b"(") > items[-1].count(b")"):
+            items[-1] += b"," + part
+        else:
+            items.append(part)
+    return [item for item in items if item.strip()]
+
+
+def _unreadable(source: Source, offset: int) -> NotUnderstoodError:
+    place = f"{source.file_at(offset).decode(errors='replace')}:{source.line_at(offset)}"
+    return NotUnderstoodError(f"{place}: cannot read the annotation {excerpt(source.code[offset : offset + 40])}")
