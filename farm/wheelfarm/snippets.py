@@ -12,7 +12,7 @@ from urllib.parse import urlsplit, urlunsplit
 UV_INDEX_NAME = "wheelfarm"
 
 # Ray gives up after 600 s by default, which a first download of torch can exceed.
-_RAY_SETUP_SECONDS = 1800
+RAY_SETUP_SECONDS = 1800
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def ray_runtime_env(install: Install) -> dict[str, object]:
     options = ["--disable-pip-version-check", *pip_options(install)]
     return {
         "pip": {"packages": install.requirements, "pip_install_options": options},
-        "config": {"setup_timeout_seconds": _RAY_SETUP_SECONDS},
+        "config": {"setup_timeout_seconds": RAY_SETUP_SECONDS},
     }
 
 
