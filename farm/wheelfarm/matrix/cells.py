@@ -56,7 +56,7 @@ def _supports(requires_python: str, python: str) -> bool:
 
 def check_size(matrix: Matrix) -> None:
     """Refuse a matrix with too many combinations, before anything is fetched for it."""
-    builds = sum(max(1, len(entry.version)) * max(1, len(entry.cuda)) for entry in matrix.torch)
+    builds = sum(len(entry.builds) or 1 for entry in matrix.torch)
     count = builds * sum(
         math.prod((len(package.entry.version) or 1, len(_pythons(matrix, package)), len(_sets(matrix, package))))
         for package in matrix.packages

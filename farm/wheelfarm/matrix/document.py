@@ -46,7 +46,7 @@ def refuse(problems: Iterable[str]) -> None:
 
 class Document:
     def __init__(self, path: Path, text: str) -> None:
-        self.path = path
+        self.path, self.text = path, text
         self._lines: dict[KeyPath, int] = {}
         self._problems: list[tuple[int, str]] = []
         self._values = 0

@@ -26,10 +26,10 @@ _EXAMPLES = {
     "python": 'python: ["3.11"]',
     "torch": 'torch: ["2.8.0"]',
     "gpus": "gpus: {a100: [sm_80]}",
-    "packages": 'packages: {causal-conv1d: "1.5.3.post1"}',
-    "exclude": 'exclude: [{package: flash-attn, python: "3.12"}]',
+    "packages": 'packages: {some-kernel: "1.0"}',
+    "exclude": 'exclude: [{package: some-kernel, python: "3.12"}]',
     "env": 'env: {FORCE_CUDA: "1"}',
-    "options": "options: {head_dims: [64]}",
+    "options": "options: {name: value}",
 }
 
 

@@ -3,6 +3,7 @@
 import json
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+from packaging.version import Version
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -13,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from wheelfarm.cuda import Cuda
 from wheelfarm.matrix import values as v
 from wheelfarm.matrix.document import fold
 from wheelfarm.plugins import recipe_for
@@ -78,6 +80,11 @@ class TorchEntry(_Mapping):
         if self.cuda and any(cuda for _, cuda in self.version):
             raise ValueError('names its CUDA twice. Leave out "cuda", or the part of the version from "+".')
         return self
+
+    @property
+    def builds(self) -> list[tuple[Version, Cuda | None]]:
+        """Each release with each CUDA, which is None for the default index's."""
+        return [(version, cuda) for version, named in self.version for cuda in dict.fromkeys(self.cuda or [named])]
 
 
 def _options(options: dict[str, Any], context: v.Context) -> dict[str, Any]:

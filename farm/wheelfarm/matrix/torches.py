@@ -66,7 +66,7 @@ def find_builds(matrix: Matrix, lock: Lock, upstreams: Upstreams) -> list[Torch]
     place = partial(matrix.document.place, "torch")
     needs, locations = {}, {}
     for index, entry in enumerate(matrix.torch):
-        for version, cuda in _published(entry):
+        for version, cuda in entry.builds:
             needs[_name(version, cuda)] = Need(place(index), partial(_lock_build, version, cuda, upstreams))
         if entry.wheel:
             locations[entry.wheel] = place(index, "wheel")
@@ -75,7 +75,7 @@ def find_builds(matrix: Matrix, lock: Lock, upstreams: Upstreams) -> list[Torch]
     wheels = pin_wheels(locations, matrix.folder, lock, upstreams.cache)
     torches = []
     for index, entry in enumerate(matrix.torch):
-        for version, cuda in _published(entry):
+        for version, cuda in entry.builds:
             if build := builds.get(_name(version, cuda)):
                 torches.append(Torch(TorchBuild(build.version, Cuda.parse(build.cuda)), place(index), bool(cuda)))
         if entry.wheel and wheels.keys() >= {entry.wheel, *entry.with_}:
@@ -84,10 +84,6 @@ def find_builds(matrix: Matrix, lock: Lock, upstreams: Upstreams) -> list[Torch]
             except InputError as error:
                 lock.problems.append(f"{place(index, 'wheel')}: {error}")
     return torches
-
-
-def _published(entry: TorchEntry) -> list[tuple[Version, Cuda | None]]:
-    return [(version, cuda) for version, named in entry.version for cuda in dict.fromkeys(entry.cuda or [named])]
 
 
 def _name(version: Version, cuda: Cuda | None) -> str:

@@ -1,0 +1,37 @@
+"""`wheelfarm add`: add to the matrix and its lock."""
+
+from typing import Annotated
+
+import typer
+
+from wheelfarm.cli.options import (
+    DEFAULT_CACHE,
+    DEFAULT_MATRIX,
+    DEFAULT_STORE,
+    CacheOption,
+    JsonOption,
+    MatrixOption,
+    StoreOption,
+)
+from wheelfarm.cli.plan import print_warnings, published_ids, show
+from wheelfarm.matrix.new_torch import add_torch
+
+command = typer.Typer(no_args_is_help=True, help="Add to the matrix and its lock, keeping its comments.")
+
+
+@command.command()
+def torch(
+    version: Annotated[str, typer.Argument(metavar="VERSION", help="Such as 2.9.1, 2.9.1+cu130 or latest.")],
+    cuda: Annotated[
+        list[str] | None,
+        typer.Option("--cuda", metavar="V", show_default="the default index's", help="A CUDA build. Repeatable."),
+    ] = None,
+    matrix: MatrixOption = DEFAULT_MATRIX,
+    store: StoreOption = DEFAULT_STORE,
+    cache: CacheOption = DEFAULT_CACHE,
+    as_json: JsonOption = False,
+) -> None:
+    """Add a torch release, and show its jobs and what is skipped."""
+    planned = add_torch(matrix, version, cuda or [], cache)
+    print_warnings(planned.warnings)
+    show(planned, published_ids(planned, store), as_json=as_json)
