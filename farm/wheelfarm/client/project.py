@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from wheelfarm.client.catalogue import Address
 from wheelfarm.client.requirements import Requirements, read_requirements
@@ -36,6 +37,11 @@ class Project:
     @property
     def folder(self) -> Path:
         return self.path.absolute().parent
+
+    @property
+    def locked_versions(self) -> dict[str, Version]:
+        locked = self.lock.dependencies if self.lock else ()
+        return {found.name: Version(found.pinned.public) for found in locked if found.pinned}
 
     def allows_python(self, python: str) -> bool:
         """Whether `requires-python` admits some release of `python`."""
