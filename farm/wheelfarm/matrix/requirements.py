@@ -16,7 +16,7 @@ from wheelfarm.matrix.torches import PinnedTorch
 from wheelfarm.upstream import ImpossibleError
 from wheelfarm.upstream.resolver import resolve
 
-_EVERY_BUILD = ("ninja", "setuptools", "wheel", "packaging")
+_EVERY_BUILD = ("build", "ninja", "setuptools", "wheel", "packaging")
 
 
 @dataclass(frozen=True)
