@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.farm import CANARY, Farm
 from support.s3 import location, s3_location, s3_server  # noqa: F401 - fixtures
 from wheelfarm.files import default_cache_dir
 
@@ -13,3 +14,15 @@ from wheelfarm.files import default_cache_dir
 def cache():
     """Toolchains and downloads, kept between test runs."""
     return Path(os.environ.get("WHEELFARM_CACHE") or default_cache_dir()).resolve()
+
+
+@pytest.fixture(scope="session")
+def canary_farm(tmp_path_factory, cache):
+    """A farm that has built the canary for Python 3.11, torch 2.8.0 and sm_80. Copy its store before changing it.
+
+    Its compile cache starts empty, unless WHEELFARM_COMPILE_CACHE names one.
+    """
+    folder = tmp_path_factory.mktemp("canary")
+    farm = Farm(folder, cache, Path(os.environ.get("WHEELFARM_COMPILE_CACHE") or folder / "compile-cache"))
+    farm.write_matrix({"wheelfarm-canary": {"path": CANARY}}).build()
+    return farm

@@ -59,6 +59,8 @@ class Recipe:
     """Publish without a local version, for packages that compare their version as a string."""
     reuse_across_torch: ClassVar[bool] = False
     """Reuse kernels compiled under another torch. Set it once reused kernels have been compared with cold builds."""
+    lean_torch_headers: ClassVar[bool] = False
+    """Its C++ files use tensors and pybind11, not torch's C++ front end. A file that needs more is compiled in full."""
     modules: ClassVar[tuple[str, ...]] = ()
     """The extension modules that the wheel must hold, as dotted paths. Empty means at least one, of any name."""
     imports: ClassVar[tuple[str, ...]] = ()

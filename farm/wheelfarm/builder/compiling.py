@@ -12,6 +12,7 @@ from wheelfarm.builder.failure import BuildError, first_error
 from wheelfarm.compile import shim
 from wheelfarm.compile.driver import Driver
 from wheelfarm.compile.engine import Engine
+from wheelfarm.compile.host_files import LEAN_HEADERS
 from wheelfarm.compile.tally import Tally
 from wheelfarm.compile.task import Workshop
 from wheelfarm.job import Job
@@ -96,6 +97,7 @@ def compile_wheel(
     with build_room(job, environment, _shims) as room:
         cuda_home = room.mounts["cuda"]
         shutil.copy(shim.__file__, cuda_home / "shim.py")
+        shutil.copytree(LEAN_HEADERS, cuda_home / LEAN_HEADERS.name)
         project = unpack(room.host / "src")
         triplet = triplet_of(room.mounts["toolchain"])
         shop = Workshop(job, engine, room, ROOT / project.relative_to(room.host), triplet, reuse_across_torch)

@@ -2,14 +2,17 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from wheelfarm.compile import flags
-from wheelfarm.compile.step import Blob, Label, Step
+from wheelfarm.compile.step import Blob, CompileError, Label, Step
 from wheelfarm.compile.task import Task
 from wheelfarm.files import write_atomically
 from wheelfarm.toolchain.sandbox import ROOT
+
+LEAN_HEADERS = Path(__file__).with_name("lean_headers")
 
 _SOURCE, _OBJECT, _HEADER, _PRECOMPILED = "unit.ii", "unit.o", "header.ii", "header.gch"
 _PREPROCESSED = {"c": "cpp-output", "c++": "c++-cpp-output"}
@@ -20,9 +23,16 @@ def compile_host_file(task: Task) -> Blob | None:
     """Return the object, or None when it is another shard's to make."""
     if not task.is_mine():
         return None
+    if task.shop.job.recipe.lean_torch_headers and task.unit.language == "c++":
+        with suppress(CompileError):
+            return _compile(task, ["-I", task.shop.in_room(ROOT / "cuda" / LEAN_HEADERS.name)])
+    return _compile(task, [])
+
+
+def _compile(task: Task, first_options: Sequence[str]) -> Blob:
     shop, unit = task.shop, task.unit
     compiler = shop.gcc(unit.language)
-    preprocess = [shop.in_room(compiler), *flags.words(unit.options), "-E", "-x", unit.language]
+    preprocess = [shop.in_room(compiler), *first_options, *flags.words(unit.options), "-E", "-x", unit.language]
     compile_ = [str(compiler), *flags.words(option for option in unit.options if not flags.only_preprocesses(option))]
     header = shop.job.recipe.precompiled_header(shop.job.target, task.file) if unit.language == "c++" else None
     if header and (path := shop.room.host_path(shop.project / header)) and path.is_file():

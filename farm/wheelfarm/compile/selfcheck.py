@@ -1,9 +1,60 @@
 """Checking, once for each toolchain, that equal fingerprints still mean equal PTX."""
 
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
+from wheelfarm.compile import fingerprint, nvcc_plan
+from wheelfarm.compile.fingerprint import selftest
+from wheelfarm.compile.nvcc_plan import DEVICE_CODE, DEVICE_SOURCE, MODULE_ID, PTX
+from wheelfarm.compile.step import CompileError
+from wheelfarm.files import write_atomically
 from wheelfarm.pins import CondaPin
+from wheelfarm.toolchain import conda, trees
+from wheelfarm.toolchain.cuda_home import triplet_of
+from wheelfarm.toolchain.sandbox import Room, open_room
 
 
 def why_reuse_is_unsound(toolchain: tuple[CondaPin, ...], cache: Path) -> str | None:
-    return None
+    """Say why kernels of this toolchain must not be reused across torch builds, or return None when they may."""
+    verdict = cache / "probes" / f"fingerprint-{fingerprint.VERSION}-{conda.identity(toolchain)[:12]}"
+    with trees.exclusive(verdict.with_name(f"{verdict.name}.lock")):
+        if not verdict.exists():
+            prefix = conda.install(toolchain, cache)
+            with open_room(cache, prefix, {"toolchain": prefix}) as room:
+                try:
+                    failed = _failing_pairs(room)
+                except CompileError as error:
+                    # No verdict is kept, since the cause may pass, as a full disk does.
+                    return f"the fingerprint's self-test did not compile: {error}"
+            write_atomically(verdict, ", ".join(failed).encode())
+    failures = verdict.read_text()
+    return f"the fingerprint misses a change in its self-test ({failures})" if failures else None
+
+
+def _failing_pairs(room: Room) -> list[str]:
+    def run(argv: Sequence[str]) -> str:
+        with tempfile.TemporaryFile() as log:
+            done = room.run(argv, stdout=log, stderr=log)
+            log.seek(0)
+            output = log.read().decode(errors="replace")
+        if done.status != 0:
+            raise CompileError(output.strip())
+        return output
+
+    source, tools = room.host / "unit.cu", room.root / "toolchain" / "bin"
+    source.touch()
+    (room.host / MODULE_ID).write_text("_00000000_7_unit_cu_00000000")
+    nvcc = [str(tools / "nvcc"), "-ccbin", str(tools / f"{triplet_of(room.mounts['toolchain'])}-g++")]
+    dry_run = run([*nvcc, *selftest.NVCC_FLAGS, "-c", source.name, *nvcc_plan.DRY_RUN])
+    plan = nvcc_plan.read_plan(dry_run, source.name, None)
+    if plan is None:
+        raise CompileError("nvcc runs other commands than wheelfarm knows")
+
+    def compile_source(text: str) -> tuple[Path, Path, bytes]:
+        source.write_text(text)
+        run([*plan.passes[0].preprocess, "-o", DEVICE_SOURCE])
+        run(plan.passes[0].cicc)
+        return room.host / DEVICE_CODE, room.host / DEVICE_SOURCE, (room.host / PTX).read_bytes()
+
+    return selftest.find_unsoundness(compile_source)

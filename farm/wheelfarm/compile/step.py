@@ -18,8 +18,6 @@ TOOLCHAIN = ROOT / "toolchain"
 FINGERPRINT_FILE = "fingerprint.json"
 # Raise it when the same step would give other outputs than before.
 _KEY_VERSION = 1
-# The compilers allocate gigabytes in small pieces. Huge pages spare them most page faults, and change no output.
-_MALLOC_TUNING = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
 _KILLED_STATUSES = (-9, 128 + 9)
 _OUT_OF_MEMORY = ("Killed signal terminated program", "virtual memory exhausted", "out of memory", "std::bad_alloc")
 
@@ -92,7 +90,7 @@ def run_step(step: Step, cache: Path, into: Path) -> Outcome:
     with open_room(cache, prefix, mounts) as room, tempfile.TemporaryFile() as log:
         tools = f"{room.root}/toolchain"
         argv = [word.replace(str(TOOLCHAIN), tools) for word in step.argv]
-        done = room.run(argv, env={"PATH": f"{tools}/bin:{HOST_PATH}", **_MALLOC_TUNING}, stdout=log, stderr=log)
+        done = room.run(argv, env={"PATH": f"{tools}/bin:{HOST_PATH}"}, stdout=log, stderr=log)
         made = {name: room.host / name for name in step.outputs}
         status, cpu_seconds, peak_bytes = done.status, done.cpu_seconds, done.peak_bytes
         if status == 0 and not all(path.is_file() and not path.is_symlink() for path in made.values()):

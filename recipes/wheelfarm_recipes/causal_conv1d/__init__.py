@@ -10,6 +10,7 @@ class CausalConv1d(Recipe):
     modules = ("causal_conv1d_cuda",)
     imports = ("causal_conv1d",)
     reuse_across_torch = True
+    lean_torch_headers = True
     check = Path(__file__).with_name("check.py")
 
     def limits(self, target: Target) -> Iterator[str]:

@@ -1,0 +1,86 @@
+"""`wheelfarm build`: build, audit and publish what is missing."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from wheelfarm.builder.build import build
+from wheelfarm.builder.settings import Settings
+from wheelfarm.cli.options import (
+    DEFAULT_CACHE,
+    DEFAULT_MATRIX,
+    DEFAULT_STORE,
+    CacheOption,
+    CompileCacheOption,
+    JobsOption,
+    JsonOption,
+    LockedOption,
+    MatrixOption,
+    OnlyOption,
+    StoreOption,
+    UpgradeOption,
+    print_json,
+)
+from wheelfarm.cli.plan import print_warnings
+from wheelfarm.cli.units import parse_size
+from wheelfarm.compile.shard import Shard
+from wheelfarm.files import write_atomically
+from wheelfarm.matrix.planner import plan
+from wheelfarm.store import open_store
+
+
+def command(
+    matrix: MatrixOption = DEFAULT_MATRIX,
+    only: OnlyOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    cache: CacheOption = DEFAULT_CACHE,
+    compile_cache: CompileCacheOption = None,
+    compile_cache_limit: Annotated[
+        str,
+        typer.Option(envvar="WHEELFARM_COMPILE_CACHE_LIMIT", metavar="SIZE", help="The local compile cache's size."),
+    ] = "50GiB",
+    jobs: JobsOption = None,
+    executor: Annotated[
+        Literal["local", "ray"], typer.Option(envvar="WHEELFARM_EXECUTOR", help="Where the compile steps run.")
+    ] = "local",
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Compile one part into the compile cache, and publish nothing.")
+    ] = None,
+    hold: Annotated[bool, typer.Option("--hold", help="Store the wheels unlisted, until `promote`.")] = False,
+    verify_reuse: Annotated[
+        float,
+        typer.Option(
+            metavar="FRACTION", min=0, max=1, help="Compile this share of reused kernels anyway, and compare."
+        ),
+    ] = 0,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write a report: Markdown for .md, else JSON.")
+    ] = None,
+    locked: LockedOption = False,
+    upgrade: UpgradeOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Build, audit and publish what is missing."""
+    settings = Settings(
+        cache=cache,
+        compile_cache=compile_cache,
+        compile_cache_limit=parse_size(compile_cache_limit, "--compile-cache-limit"),
+        jobs=jobs,
+        executor=executor,
+        verify_reuse=verify_reuse,
+        shard=Shard.parse(shard) if shard else None,
+        hold=hold,
+    )
+    planned = plan(matrix, cache=cache, locked=locked, upgrade=upgrade, only=only)
+    print_warnings(planned.warnings)
+    result = build(planned, open_store(store), settings, lambda text: print_warnings([text]))
+    if as_json:
+        print_json(result.to_json())
+    else:
+        print(result.to_text())
+    if report:
+        text = result.to_markdown() if report.suffix.lower() == ".md" else json.dumps(result.to_json(), indent=2)
+        write_atomically(report, text.encode())
+    raise typer.Exit(1 if result.failed else 0)

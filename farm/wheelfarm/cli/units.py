@@ -1,0 +1,35 @@
+"""Durations as people write them, and amounts and tables as people read them."""
+
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+
+from wheelfarm.errors import InputError
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def parse_duration(text: str, option: str) -> timedelta:
+    match = re.fullmatch(r"([0-9]{1,5}) ?([smhdw])|0", text.strip().lower())
+    if not match:
+        raise InputError(f'{option}: "{text}" is not a duration. Write it as 30m, 12h, 90d or 4w.')
+    return timedelta(seconds=int(match[1]) * _SECONDS[match[2]] if match[1] else 0)
+
+
+def parse_size(text: str, option: str) -> int:
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])i?)?b?", text.strip().lower())
+    if not match:
+        raise InputError(f'{option}: "{text}" is not a size. Write it as 500MiB or 50GiB.')
+    return int(float(match[1]) * (1 << 10 * " kmgt".index(match[2] or " ")))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print columns without ever wrapping or cutting a cell, so that names can be copied."""
+    lines = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,0 +1,57 @@
+"""A folder with a matrix and a store, in which real builds run."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.cli import REPO, wheelfarm
+from wheelfarm.names import Channel
+from wheelfarm.store import open_store
+
+CANARY = REPO / "kernels" / "canary"
+CHANNEL = "cu128-torch2.8.0-a100"
+
+
+@dataclass
+class Farm:
+    folder: Path
+    cache: Path
+    compile_cache: Path
+
+    @property
+    def store(self):
+        return self.folder / "store"
+
+    @property
+    def env(self):
+        """The variables that point a wheelfarm command at this farm."""
+        return {
+            "WHEELFARM_MATRIX": self.folder / "matrix.yaml",
+            "WHEELFARM_STORE": self.store,
+            "WHEELFARM_CACHE": self.cache,
+            "WHEELFARM_COMPILE_CACHE": self.compile_cache,
+        }
+
+    def write_matrix(self, packages, *, python=("3.11",), torch=("2.8.0",), gpus=None):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        matrix = {"python": python, "torch": torch, "gpus": gpus or {"a100": ["sm_80"]}, "packages": packages}
+        (self.folder / "matrix.yaml").write_text(json.dumps(matrix, indent=2, default=str))
+        return self
+
+    def run(self, *args, env=None, **options):
+        return wheelfarm(*args, cwd=self.folder, env={**self.env, **(env or {})}, **options)
+
+    def build(self, *args, **options):
+        """Build, and return the report of each job."""
+        return json.loads(self.run("build", "--json", *args, **options).stdout)["jobs"]
+
+    def wheel(self, job, folder=None):
+        """Copy out the wheel of a job's report."""
+        store = open_store(self.store)
+        stored = store.wheel(store.require_channel(Channel.parse(job["channel"])), job["wheel"])
+        return store.blobs.download(stored.sha256, (folder or self.folder / "wheels") / job["wheel"])
+
+
+def compiled(job):
+    """The (file, kind, arch) of each step that a job's report shows as compiled."""
+    return {(step["file"], step["kind"], step["arch"]) for step in job["compile"]["steps"] if not step["reused"]}
