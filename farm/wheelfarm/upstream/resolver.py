@@ -99,10 +99,11 @@ def _shorten(explanation: str) -> str:
 def stand_in(given: Given, cache: Path) -> Path:
     """A wheel of metadata alone, so that uv needs neither the real file nor the index that it came from."""
     stem = f"{given.name.replace('-', '_')}-{given.version}"
-    path = cache.absolute() / "stand-ins" / sha256_json(given.requires)[:16] / f"{stem}-py3-none-any.whl"
+    path = cache.absolute() / "stand-ins" / sha256_json(given.requires)[:20] / f"{stem}-py3-none-any.whl"
     if not zipfile.is_zipfile(path):
         fields = ["Metadata-Version: 2.1", f"Name: {given.name}", f"Version: {given.version}"]
         fields += [f"Requires-Dist: {requirement}" for requirement in given.requires]
         with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as wheel:
             wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(fields) + "\n")
+            wheel.writestr(f"{stem}.dist-info/RECORD", "")
     return path
