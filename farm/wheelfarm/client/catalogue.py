@@ -93,6 +93,10 @@ class ListedChannel:
     def __str__(self) -> str:
         return str(self.channel)
 
+    def describe(self) -> str:
+        build = self.channel.torch
+        return f"torch {build.version}, CUDA {build.cuda}, {', '.join(map(str, self.archs))}"
+
     @property
     def packages(self) -> set[str]:
         """The names of the extensions, which leaves out a stored torch and its companions."""

@@ -1,0 +1,152 @@
+"""`wheelfarm use`: point a project at the right channel."""
+
+import platform as host
+import sys
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from packaging.utils import canonicalize_name
+
+from wheelfarm import snippets
+from wheelfarm.archs import Arch
+from wheelfarm.client.catalogue import Address, Catalogue, fetch_catalogue
+from wheelfarm.client.requirements.urls import parse_version
+from wheelfarm.client.use.choice import Wishes, choose_channels
+from wheelfarm.client.use.indexes import our_index_names
+from wheelfarm.client.use.match import Match
+from wheelfarm.client.use.notes import notes
+from wheelfarm.client.use.opening import open_project
+from wheelfarm.client.use.printed import install_for
+from wheelfarm.client.use.setup import set_up_uv
+from wheelfarm.cuda import Cuda
+from wheelfarm.errors import InputError
+from wheelfarm.names import Channel
+
+
+class Format(StrEnum):
+    UV = "uv"
+    PIP = "pip"
+    RAY = "ray"
+    DOCKER = "docker"
+
+
+class Platform(StrEnum):
+    X86_64 = "x86_64"
+    AARCH64 = "aarch64"
+
+
+def platform_or_own(platform: Platform | None) -> str:
+    return str(platform or (Platform.AARCH64 if host.machine() == "aarch64" else Platform.X86_64))
+
+
+def command(
+    url: Annotated[str, typer.Argument(help="The farm, or one of its channels.")],
+    gpu: Annotated[
+        list[str] | None, typer.Option(metavar="ARCH", help="A GPU of the team, as A100 or sm_80. Repeatable.")
+    ] = None,
+    gpu_set: Annotated[str | None, typer.Option(metavar="NAME", help="The farm's GPU set to use.")] = None,
+    torch: Annotated[str | None, typer.Option(metavar="V", help="The torch, if the project allows several.")] = None,
+    cuda: Annotated[str | None, typer.Option(metavar="V", help="The CUDA, if the project names none.")] = None,
+    channel: Annotated[str | None, typer.Option(metavar="C", help="The channel to use.")] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Leave this package as it is. Repeatable.")
+    ] = None,
+    platform: Annotated[
+        Platform | None, typer.Option(show_default="this machine's on Linux, else x86_64", help="The GPU hosts' CPU.")
+    ] = None,
+    project: Annotated[
+        Path | None,
+        typer.Option(
+            "--project",
+            "-r",
+            metavar="PATH",
+            show_default="the nearest pyproject.toml",
+            help="The project's folder or file. With --format, a requirements file will do.",
+        ),
+    ] = None,
+    output: Annotated[Format, typer.Option("--format", help="Edit the project for uv, or print a set-up.")] = Format.UV,
+    extra: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --format: the extra to print for, if extras conflict.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the change, and do not make it.")] = False,
+) -> None:
+    """Point a uv project at the channel that fits its torch and the team's GPUs, or print the set-up for pip."""
+    address = Address.parse(url)
+    version = parse_version(torch) if torch else None
+    if torch and not version:
+        raise InputError(f'--torch: "{torch}" is not a version. Write it as 2.8.0.')
+    if extra and output is Format.UV:
+        raise InputError("--extra goes with --format pip, ray or docker. For uv, every extra gets its channel.")
+    local = version.local if version else None
+    wishes = Wishes(
+        channel=Channel.parse(channel) if channel else address.channel,
+        torch=version and parse_version(version.public),
+        cuda=Cuda.parse(build) if (build := cuda or local) else None,
+        gpus=tuple(Arch(Arch.parse(name).number) for names in gpu or () for name in names.split(",")),
+        gpu_set=gpu_set,
+        extra=extra and canonicalize_name(extra),
+        exclude=frozenset(map(canonicalize_name, exclude or ())),
+        platform=platform_or_own(platform),
+    )
+    opened = open_project(project, editing=output is Format.UV)
+    for problem in opened.requirements.problems:
+        print(f"warning: {problem}", file=sys.stderr)
+    catalogue = fetch_catalogue(address, our_index_names(opened, address.server))
+    matches = choose_channels(catalogue, opened, wishes, _ask)
+    if output is Format.UV:
+        _edit(catalogue, matches, dry_run)
+    else:
+        _print(catalogue, matches, output)
+
+
+def _edit(catalogue: Catalogue, matches: list[Match], dry_run: bool) -> None:
+    setup = set_up_uv(catalogue, matches)
+    change, remarks = setup.change, notes(catalogue, matches, setup)
+    print(*map(_describe, matches), sep="\n")
+    if change and dry_run:
+        print(f"\n{change.diff()}\n")
+    elif change:
+        change.write()
+    for remark in remarks:
+        print(f"note: {remark}")
+    done = "would change as shown" if dry_run else "is set up. Next: uv sync"
+    print(f"{change.path} {done if change else 'is already set up.'}")
+
+
+def _print(catalogue: Catalogue, matches: list[Match], output: Format) -> None:
+    by_option = {f"--extra {match.branch.section.name}": match for match in matches if match.branch.section}
+    options = {option: str(match.listed) for option, match in by_option.items()}
+    match = by_option[_ask("The project has several torches. Which one?", options)] if len(matches) > 1 else matches[0]
+    install = install_for(catalogue, match)
+    print(_describe(match), file=sys.stderr)
+    print(snippets.FORMATS[output](install))
+    if install.private:
+        print(f"note: pip needs a token. Add this line to ~/.netrc: {snippets.netrc(install)}", file=sys.stderr)
+
+
+def _describe(match: Match) -> str:
+    names = ", ".join(dict.fromkeys(need.name for need in match.needs))
+    served = f"{names} for Python" if names else "Python"
+    section = f"{match.branch.section}: " if match.branch.section else ""
+    return f"{section}channel {match.listed} ({match.listed.describe()}): {served} {', '.join(match.pythons)}"
+
+
+def _ask(question: str, options: Mapping[str, str]) -> str:
+    """Ask at a terminal. Elsewhere, stop and name the options that answer the question."""
+    width = max(map(len, options))
+    lines = [f"{option:{width}}  {description}" for option, description in options.items()]
+    if not sys.stdin.isatty():
+        raise InputError("\n  ".join([f"{question} Run this again with one of:", *lines]))
+    by_number = {str(number): option for number, option in enumerate(options, 1)}
+    print(
+        question,
+        *(f"  {number}) {line}" for number, line in zip(by_number, lines, strict=True)),
+        sep="\n",
+        file=sys.stderr,
+    )
+    while (answer := typer.prompt("Number", err=True).strip()) not in by_number:
+        print(f"Type a number from 1 to {len(options)}.", file=sys.stderr)
+    return by_number[answer]

@@ -1,0 +1,108 @@
+"""Pointing `[[tool.uv.index]]` and `[tool.uv.sources]` at the chosen channels."""
+
+from collections.abc import Sequence
+
+from packaging.markers import Marker
+from packaging.version import Version
+
+from wheelfarm.client.catalogue import Catalogue
+from wheelfarm.client.project import Project
+from wheelfarm.client.use import markers
+from wheelfarm.client.use.content import Content, Table
+from wheelfarm.client.use.match import Match
+from wheelfarm.client.use.needs import TORCH_INDEX_NAME, Section, is_our_torch_index, section_of
+from wheelfarm.snippets import UV_INDEX_NAME
+
+
+def our_index_names(project: Project, server: str) -> list[str]:
+    """The indexes that are channels of this server, or that an earlier run wrote for a server that has moved."""
+    indexes = project.farm_indexes.items()
+    return [name for name, address in indexes if address.server == server or name.startswith(UV_INDEX_NAME)]
+
+
+def point_at_channels(content: Content, catalogue: Catalogue, matches: Sequence[Match]) -> None:
+    """An index that is not explicit also serves what the project needs only indirectly, so one channel gets such an
+    index. Several get an explicit one each, and the newest also serves what is needed outside their sections.
+    """
+    project = matches[0].branch.project
+    old_names = our_index_names(project, catalogue.server)
+    old = [i for i in content.uv.get("index", []) if is_our_torch_index(i) or _is_among(i, project, old_names)]
+    shared_name = next((i["name"] for i in old if i.get("name") in old_names and not i.get("explicit")), UV_INDEX_NAME)
+    by_section = matches if len(matches) > 1 else []
+    new = [_channel_index(_name(UV_INDEX_NAME, match), catalogue, match) | {"explicit": True} for match in by_section]
+    sections = {match.branch.section for match in matches}
+    if not by_section or any(section_of(need) not in sections for match in matches for need in match.needs):
+        newest = max(matches, key=lambda match: Version(match.listed.channel.torch.version))
+        new.insert(0, _channel_index(shared_name, catalogue, newest))
+    _point_packages(content, matches, by_section)
+    new += _point_torch(content, matches, {index.get("name") for index in old}, shared_name)
+    _replace_indexes(content, old, new)
+
+
+def _is_among(index: Table, project: Project, names: list[str]) -> bool:
+    name = index.get("name", "")
+    return name == UV_INDEX_NAME or (name in names and str(project.farm_indexes[name].channel) in index["url"])
+
+
+def _name(stem: str, match: Match) -> str:
+    return f"{stem}-{match.branch.section.name}" if match.branch.section else stem
+
+
+def _channel_index(name: str, catalogue: Catalogue, match: Match) -> Table:
+    # Without `authenticate`, uv takes a refusal as an empty index and goes on to the next one.
+    private = {"authenticate": "always"} if catalogue.private else {}
+    return {"name": name, "url": f"{catalogue.server}{match.listed}/simple/", **private}
+
+
+def _scope(section: Section | None) -> Table:
+    return {section.kind: section.name} if section else {}
+
+
+def _point_packages(content: Content, matches: Sequence[Match], by_section: Sequence[Match]) -> None:
+    """Sources that apply on Linux give way to the channels."""
+    branch = matches[0].branch
+    for package in sorted(branch.packages):
+        entries = [source for source in content.sources(package) if not _applies(source, branch.platform)]
+        scope = {"marker": markers.LINUX} if entries else {}
+        for match in by_section:
+            if any(need.name == package for need in match.needs):
+                entries.append({"index": _name(UV_INDEX_NAME, match), **_scope(match.branch.section), **scope})
+        content.set_sources(package, entries)
+
+
+def _applies(source: Table, platform: str) -> bool:
+    return markers.holds_on_linux(Marker(source["marker"]) if "marker" in source else None, platform)
+
+
+def _point_torch(content: Content, matches: Sequence[Match], old_names: set[str], shared_name: str) -> list[Table]:
+    """Give torch a source where the channel's is not on the default index, unless the project has its own."""
+    entries = [source for source in content.sources("torch") if source.get("index") not in old_names]
+    indexes = []
+    for match in matches:
+        branch, listed = match.branch, match.listed
+        own = any(_applies(source, branch.platform) and _is_for(source, branch.section) for source in entries)
+        if own or branch.torch(match.pythons[0]).has_index or not (listed.torch_index or listed.torch_stored):
+            continue
+        if listed.torch_index:
+            name = _name(TORCH_INDEX_NAME, match)
+            indexes.append({"name": name, "url": listed.torch_index, "explicit": True})
+        else:
+            name = _name(UV_INDEX_NAME, match) if len(matches) > 1 else shared_name
+        entries.append({"index": name, **_scope(branch.section), "marker": markers.LINUX})
+        if not content.lists(branch.section, "torch"):
+            # uv applies a source only to what the project names.
+            content.requirements_of(branch.section).append(f"torch=={listed.channel.torch.version}; {markers.LINUX}")
+    content.set_sources("torch", entries)
+    return indexes
+
+
+def _is_for(source: Table, section: Section | None) -> bool:
+    scope = {kind: source[kind] for kind in ("extra", "group") if kind in source}
+    return section is None or scope in ({}, _scope(section))
+
+
+def _replace_indexes(content: Content, old: list[Table], new: list[Table]) -> None:
+    """uv takes a package from the first index that has it, so ours go before any other that is not explicit."""
+    present = content.uv.get("index", [])
+    position = next((n for n, index in enumerate(present) if index in old or not index.get("explicit")), len(present))
+    content.uv["index"] = [*present[:position], *new, *(index for index in present[position:] if index not in old)]

@@ -1,0 +1,97 @@
+"""What the user should know about a set-up: what it makes needless, and what can still get in its way."""
+
+from collections.abc import Iterator, Sequence
+
+from wheelfarm.client.catalogue import Catalogue, uv_variable
+from wheelfarm.client.project import Project
+from wheelfarm.client.use import markers
+from wheelfarm.client.use.match import Match
+from wheelfarm.client.use.needs import built_by_project
+from wheelfarm.client.use.setup import Setup
+from wheelfarm.files import encoding_of
+
+_REMOVED = ("tool.uv.no-binary-package", "tool.uv.dependency-metadata")
+
+
+def notes(catalogue: Catalogue, matches: Sequence[Match], setup: Setup) -> list[str]:
+    branch = matches[0].branch
+    found = [
+        *_workarounds(branch.project, {need.name for match in matches for need in match.needs}, branch.packages),
+        *_sources(catalogue, branch.project, setup),
+        *(note for match in matches for note in (*_pythons(match), *_wheels(match), *_torch(match), *_macos(match))),
+        *_hazards(branch.project),
+    ]
+    if catalogue.private:
+        pairs = (f"{stem}_USERNAME=__token__ and {stem}_PASSWORD" for stem in map(uv_variable, setup.index_names))
+        found.append(f"uv needs a token, and none is written to the project. Use ~/.netrc, or set {', '.join(pairs)}.")
+    return list(dict.fromkeys(found))
+
+
+def _sources(catalogue: Catalogue, project: Project, setup: Setup) -> Iterator[str]:
+    for section, names in setup.added.items():
+        if names:
+            yield f"The {section} now names {', '.join(names)}: uv gives its channel only to what it names."
+    for name in sorted(built_by_project(project) & catalogue.packages - {project.requirements.name}):
+        yield f"{name} keeps its own source. Remove that to take it from the farm."
+
+
+def _workarounds(project: Project, needed: set[str], packages: frozenset[str]) -> Iterator[str]:
+    for workaround in project.requirements.workarounds:
+        setting, package = workaround.setting, workaround.package
+        if package is None and needed:
+            yield f"{setting} is no longer needed for {', '.join(sorted(needed))}."
+        elif package in packages:
+            fate = "It would get in the channel's way, and is removed" if setting in _REMOVED else "You can remove it"
+            yield f"{setting} is no longer needed for {package}, which comes as a wheel. {fate}."
+
+
+def _pythons(match: Match) -> Iterator[str]:
+    if set(match.branch.pythons) - set(match.pythons):
+        yield (
+            f"The project allows more Pythons than the channel has wheels for ({', '.join(match.pythons)}). "
+            f"`uv python pin {match.pythons[-1]}` keeps everybody on one that it has."
+        )
+
+
+def _wheels(match: Match) -> Iterator[str]:
+    for need in match.needs:
+        wheels = [wheel for python in match.pythons for wheel in match.wheels(need, python)]
+        if need.url and need.pinned and need.pinned.public not in {str(wheel.version) for wheel in wheels}:
+            yield f"{need.name} was pinned to {need.pinned.public} by its URL. The channel has {wheels[-1].version}."
+        if wheels[-1].slim:
+            yield f"{need.name} is a slim build in {match.listed}: its page in the farm lists what it holds."
+        if wheels[-1].plain:
+            yield (
+                f"{need.name} has the same version in every channel, so uv reinstalls it at each sync. "
+                "Start parallel workers with `uv run --no-sync`."
+            )
+
+
+def _torch(match: Match) -> Iterator[str]:
+    listed = match.listed
+    if listed.torch_index and not match.branch.torch(match.pythons[0]).build:
+        driver = listed.channel.torch.cuda.oldest_driver
+        yield f"On Linux, torch comes from {listed.torch_index}, and needs driver {driver} or newer."
+    if any(found.name == "torch" for found in match.branch.project.requirements.overrides):
+        yield "override-dependencies replaces each wheel's pin on torch, so uv cannot see a wheel that does not fit."
+
+
+def _macos(match: Match) -> Iterator[str]:
+    project = match.branch.project
+    if not match.branch.section and (match.branch.torch(match.pythons[0]).build or "").startswith("cu"):
+        for torch in (found for found in project.requirements.dependencies if found.name == "torch"):
+            sources = [source for source in torch.sources if source.index and markers.holds_on_macos(source.marker)]
+            if sources and markers.holds_on_macos(torch.marker):
+                yield f'The source of torch has no wheels for macOS. Give it marker = "{markers.LINUX}".'
+    for need in match.needs:
+        if need.place.file != project.path:
+            yield f"{need.name} is needed by another package. For macOS, mark that one with `; {markers.LINUX}`."
+
+
+def _hazards(project: Project) -> Iterator[str]:
+    if str(project.uv.get("index-strategy", "")).startswith("unsafe"):
+        yield "index-strategy lets uv take a newer wheel from another index instead of the channel's. Remove it."
+    if project.uv.get("no-binary"):
+        yield "no-binary forbids every wheel, the farm's too. Replace it with no-binary-package."
+    if not encoding_of(project.path.read_bytes()).startswith("utf-8"):
+        yield f"{project.path} is not in UTF-8, the only encoding that uv reads. Save it as UTF-8."
