@@ -97,10 +97,9 @@ def ending(status: int, seconds: int) -> str:
     return f"Python crashed: {signal.strsignal(-status)}." if status < 0 else f"Python exited with status {status}."
 
 
-def main() -> None:
-    request = json.loads(Path(sys.argv[1]).read_text())
+def examine(request: dict[str, Any]) -> dict[str, Any]:
+    """The error, or None, of each library and import of one package. `doctor` calls this too."""
     libraries, imports, seconds = request["libraries"], request["imports"], request["seconds"]
-    importlib.import_module("torch")
     errors = {each["path"]: in_fork([(load, each)], seconds)[0] for each in libraries if request["load_alone"]}
     # What does not load alone gets a second chance after the imports, which may load something that it needs.
     remaining = [each for each in libraries if errors.get(each["path"], True)]
@@ -108,7 +107,13 @@ def main() -> None:
     results = in_fork(steps + [(load_unless_loaded, each) for each in remaining], seconds) if imports else []
     for library, error in zip(remaining, results[len(imports) :]):  # noqa: B905
         errors[library["path"]] = error and errors.get(library["path"], error)
-    print("\n" + json.dumps({"libraries": errors, "imports": dict(zip(imports, results))}), flush=True)  # noqa: B905
+    return {"libraries": errors, "imports": dict(zip(imports, results))}  # noqa: B905
+
+
+def main() -> None:
+    request = json.loads(Path(sys.argv[1]).read_text())
+    importlib.import_module("torch")
+    print("\n" + json.dumps(examine(request)), flush=True)
     # Tearing torch down takes a good part of a second.
     os._exit(0)
 
