@@ -124,6 +124,7 @@ class Requirements:
     groups: tuple[str, ...] = ()
     conflicts: tuple[frozenset[str], ...] = ()
     """Sets of extras, of which at most one may be installed."""
+    group_conflicts: tuple[frozenset[str], ...] = ()
     default_index: str | None = None
     """The index that the file puts in place of the default one."""
     indexes: tuple[str, ...] = ()

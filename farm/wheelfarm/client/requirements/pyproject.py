@@ -41,7 +41,8 @@ def read_pyproject(path: Path) -> Requirements:
         requires_python=file.specifier("project", "requires-python"),
         extras=tuple(reader.extras),
         groups=tuple(reader.groups),
-        conflicts=conflicting_extras(file, *_UV, "conflicts"),
+        conflicts=conflicting("extra", file, *_UV, "conflicts"),
+        group_conflicts=conflicting("group", file, *_UV, "conflicts"),
         default_index=next(iter(_urls(file, defaults)), None),
         indexes=_urls(file, further + file.items(*_UV, "extra-index-url")),
         find_links=_urls(file, flat + file.items(*_UV, "find-links")),
@@ -50,10 +51,10 @@ def read_pyproject(path: Path) -> Requirements:
     )
 
 
-def conflicting_extras(file: TomlFile, *keys: str) -> tuple[frozenset[str], ...]:
+def conflicting(kind: str, file: TomlFile, *keys: str) -> tuple[frozenset[str], ...]:
     try:
-        sets = [{item["extra"] for item in conflict if "extra" in item} for conflict in file.items(*keys)]
-        return tuple(frozenset(map(canonicalize_name, extras)) for extras in sets if len(extras) > 1)
+        sets = [{item[kind] for item in conflict if kind in item} for conflict in file.items(*keys)]
+        return tuple(frozenset(map(canonicalize_name, names)) for names in sets if len(names) > 1)
     except (TypeError, AttributeError) as error:
         raise file.error(keys, 'must look like [[{extra = "a"}, {extra = "b"}]].') from error
 

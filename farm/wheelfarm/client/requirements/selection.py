@@ -54,16 +54,19 @@ def select(requirements: Requirements, selection: Selection) -> Requirements:
     extras = _known(requirements, "extra", selection.extras, requirements.extras)
     groups = _known(requirements, "group", selection.groups, requirements.groups)
     selection = replace(selection, extras=extras, groups=groups)
-    for conflict in requirements.conflicts:
-        if len(both := sorted(conflict & extras)) > 1:
-            raise InputError(f"{requirements.path}: the extras {' and '.join(both)} conflict. Choose one of them.")
-    dependencies = _reachable(requirements, selection) if requirements.format == "lock" else requirements.dependencies
+    clashes = [rivals & extras for rivals in requirements.conflicts]
+    for clash in clashes + [rivals & groups for rivals in requirements.group_conflicts]:
+        if len(clash) > 1:
+            raise InputError(f"{requirements.path}: {' and '.join(sorted(clash))} conflict. Choose one of them.")
+    dependencies = _reachable(requirements, selection) if requirements.links else requirements.dependencies
     return replace(
         requirements,
         dependencies=_narrow(dependencies, selection),
         constraints=_narrow(requirements.constraints, selection),
         overrides=_narrow(requirements.overrides, selection),
         links=(),
+        extras=tuple(sorted(extras)),
+        groups=tuple(sorted(groups)),
     )
 
 

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfarm.client.requirements import urls
 from wheelfarm.client.requirements.model import Dependency, Link, Place, Requirements, Source
-from wheelfarm.client.requirements.pyproject import conflicting_extras
+from wheelfarm.client.requirements.pyproject import conflicting
 from wheelfarm.client.requirements.toml import TomlFile
 from wheelfarm.errors import InputError
 
@@ -55,11 +55,13 @@ def _read(file: TomlFile) -> Requirements:
         format="lock",
         dependencies=tuple(dependencies),
         links=tuple(links),
+        overrides=tuple(_override(entry, file) for entry in file.tables("manifest", "overrides")),
         name=projects[0]["name"] if len(projects) == 1 else None,
         requires_python=file.specifier("requires-python"),
         extras=tuple({extra: None for project in projects for extra in project.get("optional-dependencies", ())}),
         groups=tuple({group: None for project in projects for group in project.get("dev-dependencies", ())}),
-        conflicts=conflicting_extras(file, "conflicts"),
+        conflicts=conflicting("extra", file, "conflicts"),
+        group_conflicts=conflicting("group", file, "conflicts"),
     )
 
 
@@ -71,6 +73,16 @@ def _dependency(package: _Package, place: Place) -> Dependency:
         SpecifierSet(f"=={package['version']}" if "version" in package else ""),
         sources=(_source(package["source"], place),),
         hashes=frozenset(file["hash"] for file in files if "hash" in file),
+    )
+
+
+def _override(entry: _Package, file: TomlFile) -> Dependency:
+    return Dependency(
+        entry["name"],
+        file.place("manifest", "overrides", entry["name"]),
+        SpecifierSet(entry.get("specifier", "")),
+        frozenset(entry.get("extras", ())),
+        _marker(entry["marker"]) if "marker" in entry else None,
     )
 
 

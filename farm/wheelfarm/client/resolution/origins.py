@@ -1,0 +1,124 @@
+"""Which index each of a project's packages comes from, once the farm has taken the place of others."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from packaging.specifiers import SpecifierSet
+
+from wheelfarm.client import known
+from wheelfarm.client.catalogue import Address
+from wheelfarm.client.requirements import Dependency, Requirements
+from wheelfarm.client.resolution.model import Request
+from wheelfarm.errors import InputError
+from wheelfarm.upstream import Index, default_index
+from wheelfarm.upstream.index import File
+from wheelfarm.upstream.settings import without_credentials
+
+_BUILD = re.compile(r"(?:^|/)(cu[0-9]{3}|cpu|xpu|rocm[0-9.]+)(?:/simple)?/?$")
+
+
+def build_in(text: str | None) -> str | None:
+    """The build of torch, such as `cu128` or `cpu`, that a local version or the URL of an index names."""
+    match = _BUILD.search(text or "")
+    return match[1] if match else None
+
+
+def channel_of(url: str | None) -> Address | None:
+    with suppress(InputError):
+        if url and (address := Address.parse(url)).channel:
+            return address
+    return None
+
+
+def torch_build(requirements: Requirements) -> str | None:
+    """The build of torch that selected requirements ask for, if they say."""
+    listed = [*requirements.overrides, *requirements.dependencies, *requirements.constraints]
+    torches = [dependency for dependency in listed if dependency.name == "torch"]
+    hints = [torch.pinned.local for torch in torches if torch.pinned] + [torch.index for torch in torches]
+    if not any(torch.sources for torch in torches):
+        hints += [*requirements.indexes, requirements.default_index]
+    return next(filter(None, map(build_in, hints)), None)
+
+
+def public(dependency: Dependency) -> Dependency:
+    """The dependency without its source, hashes and local version, all of which name somebody else's build."""
+    if dependency.pinned:
+        specifier = SpecifierSet(f"=={dependency.pinned.public}")
+    else:
+        specifier = SpecifierSet(",".join(str(clause) for clause in dependency.specifier if "+" not in clause.version))
+    return replace(dependency, specifier=specifier, sources=(), hashes=frozenset())
+
+
+def is_general(url: str) -> bool:
+    """PyTorch's indexes hold old copies of common packages, and a channel is read through the farm's own list."""
+    return not build_in(url) and not channel_of(url)
+
+
+def _same(one: str, other: str) -> bool:
+    return without_credentials(one).rstrip("/") == without_credentials(other).rstrip("/")
+
+
+class Origins:
+    def __init__(self, request: Request) -> None:
+        project = request.requirements
+        named = [*project.indexes, *filter(None, [project.default_index])]
+        self._torch_index = request.torch_index
+        self._opened: dict[str, Index] = {}
+        self.default = next(filter(is_general, filter(None, [project.default_index])), default_index())
+        self.further = list(filter(is_general, project.indexes))
+        self._for_torch = list(dict.fromkeys(filter(None, [request.torch_index, *filter(build_in, named)])))
+        self._explicit = {
+            dependency.name: dependency.index
+            for dependency in project.dependencies
+            if dependency.index and not channel_of(dependency.index) and not self._is_default(dependency.index)
+        }
+
+    def _is_default(self, url: str) -> bool:
+        """A lock names the public index even where the user's settings name a mirror of it."""
+        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+        return _same(url, self.default) or _same(url, PYPI_SIMPLE_ENDPOINT)
+
+    def follows_torch(self, dependency: Dependency) -> bool:
+        """Whether the package must be of the farm's build of torch, and the project may have named another."""
+        named = dependency.url or build_in(dependency.index) or (dependency.pinned and dependency.pinned.local)
+        return dependency.name in known.TORCH_FAMILY and bool(
+            named or self._torch_index or channel_of(dependency.index)
+        )
+
+    def own_index(self, name: str) -> str | None:
+        """The one index for the package, where it is not to be looked for on the others."""
+        explicit = self._explicit.get(name)
+        if name in known.TORCH_FAMILY:
+            return self._torch_index or (None if build_in(explicit) else explicit)
+        return explicit
+
+    def files(self, name: str) -> list[File]:
+        """The package's files on the first index that has it."""
+        own = self.own_index(name)
+        return self._first(name, [own] if own else [*self.further, self.default])
+
+    def sources(self, name: str) -> list[File]:
+        """A farm package's files on the index from which the farm takes its sources."""
+        return self._first(name, [default_index()])
+
+    def beside_torch(self, name: str) -> list[File]:
+        """The last resort for a package: the indexes of torch's builds."""
+        return self._first(name, self._for_torch)
+
+    def _first(self, name: str, indexes: list[str]) -> list[File]:
+        for url in indexes:
+            index = self._opened.setdefault(url, Index(url, forbidden_is_missing=bool(build_in(url))))
+            if files := index.files(name):
+                return files
+        return []
+
+    def with_login(self, url: str) -> str:
+        """uv's result leaves out credentials. Give a file those of the index on its server."""
+        file = urlsplit(url)
+        for index in map(urlsplit, [*self.further, self.default, *self._for_torch, *self._explicit.values()]):
+            if index.username and (index.scheme, index.netloc.rpartition("@")[2]) == (file.scheme, file.netloc):
+                return file._replace(netloc=index.netloc).geturl()
+        return url

@@ -1,0 +1,156 @@
+"""The folder: its wheels, its requirements file, and the record that makes the next run incremental."""
+
+import fcntl
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from wheelfarm.client.requirements import urls
+from wheelfarm.client.resolution import WheelFile
+from wheelfarm.errors import InputError, WheelfarmError
+from wheelfarm.files import replacing, sha256_file, write_atomically
+from wheelfarm.names import Channel, local_version
+from wheelfarm.upstream.downloads import WrongHashError
+
+FORMAT = 1
+RECORD = "wheelhouse.json"
+REQUIREMENTS = "requirements.txt"
+_PARALLEL_DOWNLOADS = 4
+
+
+@dataclass(frozen=True)
+class Target:
+    channel: Channel
+    python: str
+    platform: str
+
+    def __str__(self) -> str:
+        return f"{self.channel}, Python {self.python} on {self.platform}"
+
+
+@dataclass(frozen=True)
+class Change:
+    added: list[str]
+    kept: list[str]
+    removed: list[str]
+
+
+class Folder:
+    """Only the files in the record are ever removed or replaced."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.target, self.files = self._read_record()
+
+    def _read_record(self) -> tuple[Target | None, dict[str, str | None]]:
+        path = self.path / RECORD
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. Name a folder for the wheels, and the requirements with -r.")
+        if not path.exists():
+            return None, {}
+        try:
+            record = json.loads(path.read_bytes())
+            if record["format"] > FORMAT:
+                raise InputError(f"{path} has format {record['format']}, and {FORMAT} is known. Upgrade wheelfarm.")
+            files = {
+                name: sha256
+                for name, sha256 in record["files"].items()
+                if "/" not in name and parse_wheel_filename(name)
+            }
+            return Target(Channel.parse(record["channel"]), record["python"], record["platform"]), files
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged. Use a new folder.") from error
+
+    @property
+    def versions(self) -> dict[str, Version]:
+        return {name: version for name, version, *_ in map(parse_wheel_filename, self.files)}
+
+    def check(self, target: Target) -> None:
+        """Refuse a folder that is for something else."""
+        if self.target not in (None, target):
+            raise InputError(
+                f"{self.path} holds the wheels for {self.target}. Installers would mix them with those for {target}. "
+                "Use a folder for each."
+            )
+        if not self.target and (self.path / REQUIREMENTS).exists():
+            raise InputError(
+                f"{self.path / REQUIREMENTS} is not a wheelhouse's and would be overwritten. Use a new folder."
+            )
+        ours = Version(local_version("0", target.channel)).local
+        for wheel in sorted(self.path.glob("*.whl")):
+            local = named[1].local if (named := urls.name_and_version(wheel.absolute().as_uri())) else None
+            if wheel.name not in self.files and local and "torch" in local and not f"{local}.".startswith(f"{ours}."):
+                raise InputError(f"{wheel} is not from {target.channel}, and installers might take it. Remove it.")
+
+    def fill(self, target: Target, wheels: Sequence[WheelFile], say: Callable[[str], None]) -> Change:
+        """Make `wheels` the folder's contents. The old requirements stay installable until the new ones are."""
+        with self._locked():
+            self.target, self.files = self._read_record()
+            self.check(target)
+            for scratch in self.path.glob(".*.tmp"):
+                if scratch.name[1:].rsplit(".", 2)[0] in (*self.files, RECORD, REQUIREMENTS):
+                    scratch.unlink()
+            # Recorded first, so that the next run knows the files of one that was interrupted.
+            self._record(target, dict.fromkeys(wheel.filename for wheel in wheels) | self.files)
+            with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
+                outcomes = list(pool.map(lambda wheel: self._place(wheel, say), wheels))
+            if failures := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+                raise WheelfarmError("\n  ".join([f"{self.path} is not complete. Run the command again.", *failures]))
+            added = [wheel.filename for wheel, is_new in zip(wheels, outcomes, strict=True) if is_new]
+            hashes = {wheel.filename: wheel.sha256 or sha256_file(self.path / wheel.filename) for wheel in wheels}
+            self._write(REQUIREMENTS, _requirements_text(target, hashes))
+            removed = sorted(name for name in set(self.files) - set(hashes) if (self.path / name).exists())
+            for name in removed:
+                (self.path / name).unlink()
+            self._record(target, {**hashes})
+            return Change(added, sorted(set(hashes) - set(added)), removed)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _place(self, wheel: WheelFile, say: Callable[[str], None]) -> bool | str:
+        """Whether the wheel had to be fetched, or else why that failed."""
+        path, sha256 = self.path / wheel.filename, wheel.sha256 or self.files.get(wheel.filename)
+        if path.is_file() and sha256_file(path) == sha256:
+            return False
+        say(f"fetching {wheel.filename}")
+        try:
+            with replacing(path) as scratch:
+                wheel.write(scratch)
+        except WrongHashError:
+            return f"{wheel.filename}: the download does not have the sha256 {wheel.sha256}."
+        except WheelfarmError as error:
+            return f"{wheel.filename}: {error}"
+        return True
+
+    def _record(self, target: Target, files: dict[str, str | None]) -> None:
+        self.target, self.files = target, files
+        fields = {"channel": str(target.channel), "python": target.python, "platform": target.platform}
+        self._write(
+            RECORD, json.dumps({"format": FORMAT, **fields, "files": dict(sorted(files.items()))}, indent=2) + "\n"
+        )
+
+    def _write(self, name: str, text: str) -> None:
+        path = self.path / name
+        if not path.is_file() or path.read_bytes() != text.encode():
+            write_atomically(path, text.encode())
+
+
+def _requirements_text(target: Target, hashes: dict[str, str]) -> str:
+    pins = sorted((*parse_wheel_filename(filename)[:2], sha256) for filename, sha256 in hashes.items())
+    lines = [f"{name}=={version} --hash=sha256:{sha256}\n" for name, version, sha256 in pins]
+    return f"# Written by `wheelfarm wheelhouse` for {target}.\n{''.join(lines)}"

@@ -1,0 +1,55 @@
+"""A real Ray cluster on one machine, in namespaces of its own.
+
+It has no network but its own loopback, since Ray's usage reporting looks for cloud metadata servers, and every process
+of it ends with the driver. Run as a program, this file is what starts the nodes inside the namespaces.
+"""
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+
+
+def without_network(bwrap):
+    """The words to put before a command so that it sees the host's files, and no network and no other process."""
+    return [bwrap, "--dev-bind", "/", "/", "--proc", "/proc", "--unshare-net", "--unshare-pid", "--die-with-parent"]
+
+
+def run_on_cluster(bwrap, *driver, nodes=1, cpus=1, cwd=None, env=None, status=0):
+    """Start `nodes` nodes with `cpus` CPUs each, run the command `driver` against them, and return its result.
+
+    The driver finds the cluster through RAY_ADDRESS, so a plain `ray.init()` joins it.
+    """
+    from support.cli import run
+
+    # Ray's sockets lie in this folder, and a socket's path may not exceed 107 bytes, as pytest's folders do.
+    with tempfile.TemporaryDirectory(prefix="ray") as scratch:
+        settings = {
+            "RAY_TMPDIR": scratch,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps the nodes on loopback.
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        }
+        # -P keeps this folder's modules from shadowing others.
+        command = [*without_network(bwrap), sys.executable, "-P", __file__, nodes, cpus, *driver]
+        return run(*command, cwd=cwd, env={**settings, **(env or {})}, status=status)
+
+
+def _start_and_drive(nodes, cpus, *driver):
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": int(cpus), "object_store_memory": 100 << 20}
+    cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+    try:
+        for _ in range(int(nodes) - 1):
+            cluster.add_node(**node)
+        cluster.wait_for_nodes()
+        return subprocess.run(driver, env={**os.environ, "RAY_ADDRESS": cluster.address}).returncode
+    finally:
+        cluster.shutdown()
+
+
+if __name__ == "__main__":
+    sys.exit(_start_and_drive(*sys.argv[1:]))
