@@ -55,7 +55,7 @@ def _publish(store, folder, order, audit):
     attachments = {
         "audit": json.dumps(audit.to_json()).encode(),
         "record": Record(inputs).to_bytes(),
-        "report": json.dumps({"seconds": 228.4, "steps": {"compiled": 3, "reused": 9}}).encode(),
+        "report": json.dumps({"seconds": 228.4, "sandboxed": True, "compile": {"compiled": 3, "reused": 9}}).encode(),
         "log": LOG,
     }
     number = store.claim(order)

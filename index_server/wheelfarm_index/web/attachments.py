@@ -52,7 +52,7 @@ def read_details(store: Store, wheel: Wheel) -> Details:
         requires=[str(requirement) for requirement in metadata.get_all("Requires-Dist", [])],
         audit=Report.from_json(json.loads(found["audit"])) if "audit" in found else None,
         inputs=_inputs(found["record"]) if "record" in found else [],
-        build=_facts(json.loads(found["report"])) if "report" in found else [],
+        build=_build(found["report"]) if "report" in found else [],
         log=read_log(store, wheel.attachments.get("log")),
     )
 
@@ -79,6 +79,11 @@ def _inputs(data: bytes) -> list[Fact]:
         return _facts(Record.from_bytes(data).inputs)
     except (WheelfarmError, RecursionError) as error:
         return [Fact("unreadable", str(error), folded=False)]
+
+
+def _build(data: bytes) -> list[Fact]:
+    """The rest of a build's report names the job, which the page does already."""
+    return _facts({key: value for key, value in json.loads(data).items() if key in ("seconds", "sandboxed", "compile")})
 
 
 def _facts(document: object, prefix: str = "") -> list[Fact]:

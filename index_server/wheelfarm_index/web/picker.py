@@ -69,7 +69,9 @@ def pick(contents: Contents, query: QueryParams) -> Pick | None:
         for view in views
     }
     channel = max(views, key=lambda view: (len(offered[view]), len(view.record.archs)))
-    chosen = [wheel for wheel in offered[channel] if wheel.project in query.getlist("package")]
+    # A package that the last page did not offer was not declined, so it starts ticked.
+    declined = set(query.get("offered", "").split()) - set(query.getlist("package"))
+    chosen = [wheel for wheel in offered[channel] if wheel.project not in declined]
     return Pick([python, torch, cuda, gpu], channel, offered[channel], chosen or offered[channel])
 
 

@@ -1,0 +1,94 @@
+"""The index as static files, under the same paths as the server's."""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from wheelfarm.errors import InputError
+from wheelfarm.files import write_atomically
+from wheelfarm.names import Channel
+from wheelfarm.store import ChannelRecord, Status, Store, Wheel
+from wheelfarm_index import catalogue, simple_pages
+from wheelfarm_index.views import ProjectView, links
+
+_MARK = ".wheelfarm-export"
+_PAGE = "index.html"
+
+# Locks may name any wheel that was ever listed.
+_EXPORTED = (Status.LISTED, Status.YANKED, Status.SUPERSEDED)
+
+
+def export(store: Store, folder: Path, channels: Sequence[Channel] = ()) -> dict[str, int]:
+    """Export these channels, or else all, and return how many wheels each has.
+
+    Channels from an earlier export into `folder` are brought up to date too, or removed if they are retired.
+    The folder can be served meanwhile: files come before the pages that link them, and go after.
+    """
+    named = {store.require_channel(channel).name for channel in channels}
+    _take_over(folder)
+    earlier = {child.name for child in folder.iterdir() if os.access(child / _MARK, os.F_OK)}
+    records = [record for record in store.channels() if not named or record.name in named | earlier]
+    counts, entries = {}, []
+    for record in records:
+        projects = [ProjectView(project) for project in store.projects(record)]
+        counts[record.name] = _export_channel(store, record, projects, folder / record.name)
+        entries.append(catalogue.describe_channel(record, [(view.name, view.listed) for view in projects]))
+    document = {"format": catalogue.FORMAT, "private": False, "channels": entries}
+    _write(folder / "api" / "channels", json.dumps(document))
+    for name in earlier - counts.keys():
+        shutil.rmtree(folder / name)
+    return counts
+
+
+def _take_over(folder: Path) -> None:
+    """Exporting deletes what is stale, so it must not meet anybody else's files."""
+    if folder.is_file() or (folder.exists() and not (folder / _MARK).exists() and not _is_empty(folder)):
+        raise InputError(f"{folder} is neither empty nor an earlier export. Name a new folder.")
+    _write(folder / _MARK, "")
+
+
+def _is_empty(folder: Path) -> bool:
+    # A checkout of a static site's branch, or a fresh volume, counts as empty.
+    return all(child.name.startswith(".") or child.name == "lost+found" for child in folder.iterdir())
+
+
+def _export_channel(store: Store, record: ChannelRecord, projects: list[ProjectView], root: Path) -> int:
+    wheels = [wheel for view in projects for wheel in view.project.wheels if view.statuses[wheel.filename] in _EXPORTED]
+    shown = [view for view in projects if view.listed]
+    kept = {_write(root / _MARK, "")}
+    for wheel in wheels:
+        kept.update(_export_wheel(store, wheel, root / "files" / wheel.sha256))
+    for view in shown:
+        kept.add(_write(root / "simple" / view.name / _PAGE, simple_pages.project_html(view.name, links(view.listed))))
+    kept.add(_write(root / "simple" / _PAGE, simple_pages.project_list_html(view.name for view in shown)))
+    everything = links(wheel for view in shown for wheel in view.listed)
+    kept.add(_write(root / "flat" / _PAGE, simple_pages.flat_html(record.name, everything)))
+    _prune(root, kept)
+    return len(wheels)
+
+
+def _export_wheel(store: Store, wheel: Wheel, folder: Path) -> tuple[Path, Path]:
+    file, metadata = folder / wheel.filename, folder / f"{wheel.filename}.metadata"
+    if not file.exists() or file.stat().st_size != wheel.size:
+        store.blobs.download(wheel.sha256, file)
+    if not metadata.exists():
+        store.blobs.download(wheel.metadata_sha256, metadata)
+    return file, metadata
+
+
+def _write(path: Path, text: str) -> Path:
+    """Leave an unchanged file alone, so that caches and `rsync` do too."""
+    if not path.exists() or path.read_bytes() != text.encode():
+        write_atomically(path, text.encode())
+    return path
+
+
+def _prune(root: Path, kept: set[Path]) -> None:
+    for path in sorted(root.rglob("*"), reverse=True):
+        if path.is_symlink() or not path.is_dir():
+            if path not in kept:
+                path.unlink()
+        elif not any(path.iterdir()):
+            path.rmdir()
