@@ -79,8 +79,6 @@ def running_s3(folder, cache):
     credentials = [{"accessKey": _ACCESS_KEY, "secretKey": _SECRET_KEY}]
     identity = {"name": "tests", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    # A master that has just started makes one volume at once, and holds up writes for 15 s before any more.
-    (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
     flags = [f"-{service}.{kind}" for service in _SERVICES for kind in ("port", "port.grpc")]
     ports = _free_ports(len(flags))
     argv = [
@@ -116,7 +114,9 @@ def _create_bucket(server, process, log):
             socket.create_connection(("127.0.0.1", server.port)).close()
             if not client.list_buckets().get("Buckets"):
                 client.create_bucket(Bucket=BUCKET)
-            client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready" * 1000)
+            # A new master takes one write at once, and holds the next until it has run for 15 s.
+            for key in ("first", "second"):
+                client.put_object(Bucket=BUCKET, Key=key, Body=b"ready")
             return
         except (OSError, BotoCoreError, ClientError):
             time.sleep(0.2)

@@ -5,18 +5,19 @@ looks for leases. Whichever comes second sees the other, and gives way.
 """
 
 import hashlib
+import re
 import secrets
-import time
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from time import sleep
 
 from pydantic import AwareDatetime
 
 from wheelfarm.files import replacing, sha256_file
 from wheelfarm.store import documents
-from wheelfarm.store.backend import Backend
+from wheelfarm.store.backend import Backend, Entry
 from wheelfarm.store.documents import Document, now
 from wheelfarm.store.errors import DamagedStoreError, StorageError
 from wheelfarm.store.models import Sha256
@@ -80,7 +81,7 @@ class Blobs:
         """Store contents under their hashes, and keep `gc` off them until the block has recorded them."""
         with self.notice(LEASES, set(contents), LEASE_TIME):
             while not self.noticed(SWEEPS).isdisjoint(contents):
-                time.sleep(0.2)
+                sleep(0.2)
             for sha256, content in contents.items():
                 self._put(blob_key(sha256), content)
             yield
@@ -89,16 +90,24 @@ class Blobs:
     def notice(self, folder: str, blobs: set[str], lifetime: timedelta) -> Iterator[None]:
         key = f"{folder}/{secrets.token_hex(12)}.json"
         self._backend.put(key, Notice(blobs=sorted(blobs), expires=now() + lifetime).encode())
+        in_doubt = False
         try:
             yield
+        except StorageError:
+            # The request that failed may yet take effect, so the notice has to run its time.
+            in_doubt = True
+            raise
         finally:
-            # A notice that stays behind expires, so this failure must not hide how the block went.
-            with suppress(StorageError):
-                self._backend.delete(key)
+            if not in_doubt:
+                with suppress(StorageError):
+                    self._backend.delete(key)
+
+    def notice_files(self, folder: str) -> list[Entry]:
+        return [entry for entry in self._backend.list(folder) if re.fullmatch(r"\w+/[0-9a-f]+\.json", entry.key)]
 
     def noticed(self, folder: str) -> set[str]:
         """The blobs that are named by the notices in force."""
-        notices = (documents.read(self._backend, entry.key, Notice) for entry in self._backend.list(folder))
+        notices = (documents.read(self._backend, entry.key, Notice) for entry in self.notice_files(folder))
         return {blob for notice in notices if notice and notice.expires > now() for blob in notice.blobs}
 
     def _put(self, key: str, content: Content) -> None:

@@ -9,7 +9,7 @@ from wheelfarm.names import Channel
 from wheelfarm.store import manifests
 from wheelfarm.store.documents import now
 from wheelfarm.store.manifests import Draft
-from wheelfarm.store.models import Wheel
+from wheelfarm.store.models import Project, Status, Wheel
 from wheelfarm.store.store import Store
 
 
@@ -50,24 +50,62 @@ def _edit_wheels(store: Store, channel: Channel, filenames: Collection[str], mar
     manifests.edit(store.backend, channel, change)
 
 
+def listed_siblings(store: Store, channel: Channel, wheels: Collection[Wheel]) -> list[Wheel]:
+    """The listed wheels of the same versions, where those versions now lack a Python or platform of `wheels`."""
+    record, siblings = store.require_channel(channel), []
+    for name, version in sorted({(wheel.project, wheel.version) for wheel in wheels}):
+        project = store.project(record, name) or Project(name=name)
+        listed = [wheel for wheel in project.page() if wheel.version == version and wheel.yanked is None]
+        slots = {wheel.slot for wheel in wheels if (wheel.project, wheel.version) == (name, version)}
+        if slots - {wheel.slot for wheel in listed}:
+            siblings += listed
+    return siblings
+
+
 def promote(store: Store, channel: Channel, *, require_verified: bool = False) -> list[Wheel]:
     """Release all of a channel's held wheels in one step, or none. Those that were yanked meanwhile stay held."""
 
     def change(draft: Draft) -> list[Wheel]:
-        wheels = (wheel for project in draft.projects() for wheel in project.wheels)
-        held = [wheel for wheel in wheels if wheel.held and not wheel.removed and wheel.yanked is None]
-        unverified = [wheel for wheel in held if not wheel.verified]
-        if require_verified and unverified:
-            lines = [
-                f"  {one.filename}: {'failed' if one.verifications else 'not tried'} on a GPU" for one in unverified
-            ]
-            advice = "Run `wheelfarm verify` on a machine with a GPU, or yank them."
-            raise WheelfarmError("\n".join([f"{channel}: nothing was promoted, because of:", *lines, advice]))
+        held = _waiting(draft.projects())
+        if require_verified:
+            _refuse_unverified({channel: held})
         for wheel in held:
             wheel.held = False
         return held
 
     return manifests.edit(store.backend, channel, change)
+
+
+def promote_channels(
+    store: Store, channels: Collection[Channel] = (), *, require_verified: bool = False
+) -> list[tuple[Channel, str, Status]]:
+    """Promote these channels, or else all, once all are fit for it. Return each wheel's file name and new status."""
+    records = [store.require_channel(channel) for channel in channels] or store.channels()
+    if require_verified:
+        _refuse_unverified({record.channel: _waiting(store.projects(record)) for record in records})
+    promoted = []
+    for channel in (record.channel for record in records):
+        names = {wheel.filename for wheel in promote(store, channel, require_verified=require_verified)}
+        for project in store.projects(store.require_channel(channel)) if names else ():
+            promoted += [(channel, name, status) for name, status in project.statuses().items() if name in names]
+    return promoted
+
+
+def _waiting(projects: list[Project]) -> list[Wheel]:
+    wheels = (wheel for project in projects for wheel in project.wheels)
+    return [wheel for wheel in wheels if wheel.held and not wheel.removed and wheel.yanked is None]
+
+
+def _refuse_unverified(held: dict[Channel, list[Wheel]]) -> None:
+    lines = [
+        f"  {channel}/{wheel.filename}: {'failed' if wheel.verifications else 'not tried'} on a GPU"
+        for channel, wheels in held.items()
+        for wheel in wheels
+        if not wheel.verified
+    ]
+    if lines:
+        advice = "Run `wheelfarm verify` on a machine with a GPU, or yank them."
+        raise WheelfarmError("\n".join(["Not promoting, because these wheels are not verified:", *lines, advice]))
 
 
 def retire(store: Store, channel: Channel) -> None:

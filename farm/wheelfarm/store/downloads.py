@@ -67,7 +67,8 @@ class Downloads:
         """The counts that all servers have saved."""
         total = Counts()
         for entry in self._backend.list(f"{DOWNLOADS}/{channel}"):
-            total.add(documents.read(self._backend, entry.key, Counts) or Counts())
+            if entry.key.endswith(".json"):
+                total.add(documents.read(self._backend, entry.key, Counts) or Counts())
         return total
 
     def _save(self, channel: Channel, counts: Counts) -> None:

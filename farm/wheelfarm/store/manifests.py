@@ -4,6 +4,7 @@ A channel's record names one immutable manifest per project. A change writes new
 the record, so that it takes effect whole or not at all, however many projects it touches.
 """
 
+import re
 import secrets
 from collections.abc import Callable
 from typing import TypeVar
@@ -17,6 +18,7 @@ from wheelfarm.store.models import ChannelRecord, Project, ProjectEntry
 
 CHANNELS = "channels"
 PROJECTS = "projects"
+PROJECT_KEY = re.compile(rf"{PROJECTS}/(?P<channel>[^/]+)/[^/]+/(?P<generation>[0-9]+)-[0-9a-f]+\.json")
 
 T = TypeVar("T")
 
@@ -40,6 +42,12 @@ def channel_names(backend: Backend) -> list[Channel]:
         if entry.key == channel_key(channel):
             channels.append(channel)
     return sorted(channels)
+
+
+def lost_channels(backend: Backend) -> list[str]:
+    """The channels that have manifests but no record. A record is written first and never deleted."""
+    mentioned = {match["channel"] for entry in backend.list(PROJECTS) if (match := PROJECT_KEY.fullmatch(entry.key))}
+    return sorted(mentioned - set(map(str, channel_names(backend))))
 
 
 def read_channel(backend: Backend, channel: Channel) -> ChannelRecord | None:

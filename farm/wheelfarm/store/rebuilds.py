@@ -67,7 +67,7 @@ def add_ordered(project: Project, order: Order, number: int, wheel: Wheel) -> Wh
     siblings = _wheels_of(project, rebuild)
     if order.slot in siblings:
         return siblings[order.slot]
-    if any(known.filename == wheel.filename for known in project.wheels):
+    if _namesake(project, wheel):
         raise _name_taken(wheel)
     wheel = wheel.model_copy(update={"slot": order.slot, "digest": order.digest, "rebuild": number})
     if siblings and all(sibling.yanked is not None for sibling in siblings.values()):
@@ -79,7 +79,7 @@ def add_ordered(project: Project, order: Order, number: int, wheel: Wheel) -> Wh
 
 def add_named(project: Project, wheel: Wheel) -> Wheel:
     """Add a wheel that brings its own name. The same bytes again change nothing, or undo their removal."""
-    known = next((known for known in project.wheels if known.filename == wheel.filename), None)
+    known = _namesake(project, wheel)
     if known is None:
         project.wheels.append(wheel.model_copy())
         return project.wheels[-1]
@@ -119,15 +119,13 @@ def _is_ready(project: Project, rebuild: Rebuild) -> bool:
     missing = set(rebuild.wanted) - present
     if not present or not missing:
         return bool(present)
-    # uv takes the highest version even when it lacks the user's Python. A version's first wheels need not wait
+    # uv takes the highest version even when it lacks the user's Python. The first wheels of a version need not wait,
     # unless they would take a working install away in that manner.
     statuses = project.statuses()
-    listed = [wheel for wheel in project.wheels if statuses[wheel.filename] is Status.LISTED]
-    return not any(
-        wheel.release == rebuild.version
-        or (wheel.slot in missing and Version(wheel.release) < Version(rebuild.version))
-        for wheel in listed
-    )
+    shown = [wheel for wheel in project.wheels if statuses[wheel.filename] in (Status.LISTED, Status.YANKED)]
+    replaces = any(wheel.release == rebuild.version for wheel in shown)
+    hides = any(wheel.slot in missing and Version(wheel.release) < Version(rebuild.version) for wheel in shown)
+    return not replaces and not hides
 
 
 def _reserve(project: Project, order: Order, number: int) -> Rebuild:
@@ -167,6 +165,12 @@ def _wheels_of(project: Project, rebuild: Rebuild, *, removed_too: bool = False)
         for wheel in project.wheels
         if wheel.rebuild == rebuild.number and wheel.release == rebuild.version and (removed_too or not wheel.removed)
     }
+
+
+def _namesake(project: Project, wheel: Wheel) -> Wheel | None:
+    """The wheel that installers would take for this one, however the two names are spelled."""
+    name = parse_wheel_filename(wheel.filename)
+    return next((known for known in project.wheels if parse_wheel_filename(known.filename) == name), None)
 
 
 def _name_taken(wheel: Wheel) -> NameTakenError:

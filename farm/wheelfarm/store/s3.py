@@ -1,5 +1,7 @@
 """A backend in an S3 bucket. Credentials, region and endpoint come from the usual AWS settings."""
 
+import base64
+import hashlib
 import os
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -50,18 +52,21 @@ class S3Backend(Backend):
 
     def put(self, key: str, data: bytes) -> None:
         with self._reporting("write", key):
-            self._client.put_object(**self._address(key), Body=data)
+            self._client.put_object(**self._address(key), **_body(data))
 
     def put_if(self, key: str, data: bytes, tag: str | None) -> bool:
         condition: dict[str, Any] = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
         with self._reporting("write", key, ignoring=_LOST_RACE):
-            self._client.put_object(**self._address(key), Body=data, **condition)
+            self._client.put_object(**self._address(key), **_body(data), **condition)
             return True
         return False
 
     def put_file(self, key: str, source: Path) -> None:
         with self._reporting("write", key):
-            self._client.upload_file(str(source), **self._address(key), Config=_TRANSFER)
+            if source.stat().st_size < PART_SIZE:
+                self.put(key, source.read_bytes())
+            else:
+                self._client.upload_file(str(source), **self._address(key), Config=_TRANSFER)
 
     def stream(self, key: str, start: int = 0, stop: int | None = None) -> Generator[bytes, None, None]:
         if stop is not None and stop <= start:
@@ -128,6 +133,11 @@ class S3Backend(Backend):
         except (ClientError, BotoCoreError, Boto3Error, HTTPError, OSError) as error:
             if not (isinstance(error, ClientError) and _code(error) in (ignoring or ())):
                 raise StorageError(f"{self.location}: cannot {verb} {what}: {_explain(error)}") from error
+
+
+def _body(data: bytes) -> dict[str, Any]:
+    # Without the MD5, SeaweedFS stores whatever arrived of a request that was cut short.
+    return {"Body": data, "ContentMD5": base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()}
 
 
 def _client_config() -> Config:

@@ -1,0 +1,32 @@
+"""`wheelfarm fsck`: check the store."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from wheelfarm.cli.options import DEFAULT_STORE, JsonOption, StoreOption, print_json
+from wheelfarm.cli.units import counted
+from wheelfarm.errors import WheelfarmError
+from wheelfarm.store.fsck import check, open_damaged
+
+
+def command(
+    quick: Annotated[bool, typer.Option("--quick", help="Check that files are there, without reading them.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    json: JsonOption = False,
+) -> None:
+    """Check every manifest, and the hash of every file that they name."""
+    checkup = check(open_damaged(store), quick=quick)
+    if json:
+        print_json(asdict(checkup))
+    else:
+        for fault in checkup.faults:
+            print(f"{fault.key} {fault.problem}", *fault.users, sep="\n  needed by ")
+        checked = f"{counted(checkup.wheels, 'wheel')} in {counted(checkup.channels, 'channel')}"
+        print(f"Checked {checked}: {counted(len(checkup.faults), 'fault')}.")
+    if checkup.faults:
+        raise WheelfarmError(
+            "The store is damaged. Restore these files from a backup. A wheel without one can be dropped with "
+            "`wheelfarm yank --delete`, and the next build makes it again."
+        )

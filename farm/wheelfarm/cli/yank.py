@@ -1,0 +1,65 @@
+"""`wheelfarm yank`: take wheels back."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from wheelfarm.cli.options import DEFAULT_STORE, JsonOption, StoreOption, print_json
+from wheelfarm.errors import InputError
+from wheelfarm.names import Channel
+from wheelfarm.store import Wheel, curate, open_store
+from wheelfarm.store.selection import select
+
+
+def command(
+    wheels: Annotated[
+        list[str], typer.Argument(metavar="WHEEL...", help="A file name, a glob on file names, or NAME==VERSION.")
+    ],
+    channel: Annotated[
+        list[str] | None, typer.Option("--channel", metavar="C", show_default="all", help="Where to look. Repeatable.")
+    ] = None,
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. Installers show it.")] = "",
+    undo: Annotated[bool, typer.Option("--undo", help="Offer the wheels again.")] = False,
+    delete: Annotated[bool, typer.Option("--delete", help="Remove them for good, which breaks locks.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show which wheels match.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    json: JsonOption = False,
+) -> None:
+    """Keep resolvers from choosing wheels. Locks that name them still install."""
+    if undo and delete:
+        raise InputError("--undo and --delete cannot go together: deleting is for good.")
+    channels = [Channel.parse(text) for text in channel or ()]
+    opened = open_store(store, must_exist=True)
+    selection = select(opened, wheels, channels)
+    for place, chosen in () if dry_run else selection.items():
+        filenames = [wheel.filename for wheel in chosen]
+        if delete:
+            curate.remove(opened, place, filenames)
+        elif undo:
+            curate.unyank(opened, place, filenames)
+        else:
+            curate.yank(opened, place, filenames, reason)
+
+    action = "matched" if dry_run else "deleted" if delete else "restored" if undo else "yanked"
+    _report(action, selection, json)
+    if action in ("yanked", "deleted"):
+        for place, chosen in selection.items():
+            _warn_of_remaining(curate.listed_siblings(opened, place, chosen))
+
+
+def _report(action: str, selection: dict[Channel, list[Wheel]], json: bool) -> None:
+    found = [(str(channel), wheel.filename) for channel, wheels in selection.items() for wheel in wheels]
+    if json:
+        print_json({"action": action, "wheels": [{"channel": channel, "filename": name} for channel, name in found]})
+    else:
+        print(*(f"{action} {channel}/{name}" for channel, name in found), sep="\n")
+
+
+def _warn_of_remaining(siblings: list[Wheel]) -> None:
+    for wheel in siblings:
+        print(
+            f"warning: {wheel.filename} is still listed. uv takes the highest version even when it has no wheel for "
+            f"the user's Python, so consider `wheelfarm yank {wheel.project}=={wheel.version}`.",
+            file=sys.stderr,
+        )

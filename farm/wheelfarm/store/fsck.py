@@ -1,0 +1,132 @@
+"""Checking that a store holds all that its manifests name. It changes nothing."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from wheelfarm.names import Channel
+from wheelfarm.store import documents, manifests
+from wheelfarm.store.backend import open_backend
+from wheelfarm.store.blobs import LEASES, SWEEPS, Notice, blob_key
+from wheelfarm.store.errors import DamagedStoreError
+from wheelfarm.store.models import Project
+from wheelfarm.store.reader import CATALOGUE, PARALLEL_REQUESTS
+from wheelfarm.store.store import Store, open_store
+
+
+@dataclass(frozen=True, order=True)
+class Fault:
+    key: str
+    problem: str
+    users: tuple[str, ...] = ()
+    """What needs this file, in words."""
+
+
+@dataclass
+class Checkup:
+    channels: int = 0
+    wheels: int = 0
+    blobs: int = 0
+    faults: list[Fault] = field(default_factory=list)
+
+
+def open_damaged(location: str) -> Store:
+    """Open a store even if its `store.json` is lost or damaged."""
+    store = Store(open_backend(location))
+    if store.backend.stat(CATALOGUE) or manifests.channel_names(store.backend):
+        return store
+    return open_store(location, must_exist=True)
+
+
+def check(store: Store, *, quick: bool = False) -> Checkup:
+    """Report every fault. `quick` checks that blobs are there and that wheels have their size, but no hash."""
+    survey = _Survey(store)
+
+    def inspect(sha256: str) -> str | None:
+        return _blob_problem(store, sha256, survey.sizes.get(sha256), quick)
+
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        problems = dict(zip(survey.users, pool.map(inspect, survey.users), strict=True))
+    # A wheel may have been removed and collected while we looked.
+    users = _Survey(store).users if any(problems.values()) else {}
+    faults = [
+        Fault(blob_key(sha256), problem, tuple(users[sha256]))
+        for sha256, problem in problems.items()
+        if problem and sha256 in users
+    ]
+    return Checkup(survey.channels, survey.wheels, len(survey.users), sorted([*survey.faults, *faults]))
+
+
+def _blob_problem(store: Store, sha256: str, size: int | None, quick: bool) -> str | None:
+    entry = store.backend.stat(blob_key(sha256))
+    if entry is None:
+        return "is missing"
+    if size not in (None, entry.size):
+        return f"has {entry.size} bytes instead of {size}"
+    if quick:
+        return None
+    digest = hashlib.sha256()
+    for chunk in store.blobs.stream(sha256):
+        digest.update(chunk)
+    return None if digest.hexdigest() == sha256 else "does not match its hash"
+
+
+class _Survey:
+    """Reads every JSON file of a store, and notes which blobs they name."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.channels = self.wheels = 0
+        self.faults: list[Fault] = []
+        self.users: dict[str, list[str]] = defaultdict(list)
+        self.sizes: dict[str, int] = {}
+
+        for name in manifests.lost_channels(store.backend):
+            self.faults.append(Fault(manifests.channel_key(name), "is missing"))
+        with self._noting_damage():
+            if not store.exists():
+                self.faults.append(Fault(CATALOGUE, "is missing"))
+        with self._noting_damage():
+            store.tokens.read()
+        for entry in (*store.blobs.notice_files(LEASES), *store.blobs.notice_files(SWEEPS)):
+            with self._noting_damage():
+                documents.read(store.backend, entry.key, Notice)
+        for channel in manifests.channel_names(store.backend):
+            with self._noting_damage():
+                self._visit_channel(channel)
+            with self._noting_damage():
+                store.downloads.read(channel)
+
+    @contextmanager
+    def _noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedStoreError as error:
+            self.faults.append(Fault(error.key, error.problem))
+
+    def _visit_channel(self, channel: Channel) -> None:
+        record = self._store.channel(channel, retired_too=True)
+        if record is None:
+            return
+        self.channels += 1
+        for platform, sha256 in record.torch_facts.items():
+            self.users[sha256].append(f"{channel}: the facts of its torch on {platform}")
+        for name in record.projects:
+            with self._noting_damage():
+                self._visit_project(channel, self._store.project(record, name) or Project(name=name))
+
+    def _visit_project(self, channel: Channel, project: Project) -> None:
+        for problem in project.problems:
+            if problem.log:
+                self.users[problem.log].append(f"{channel}: the log of {problem.job}")
+        for wheel in project.wheels:
+            if wheel.removed:
+                continue
+            self.wheels += 1
+            self.sizes[wheel.sha256] = wheel.size
+            self.users[wheel.sha256].append(f"{channel}: {wheel.filename}")
+            for kind, sha256 in (("metadata", wheel.metadata_sha256), *wheel.attachments.items()):
+                self.users[sha256].append(f"{channel}: the {kind} of {wheel.filename}")
