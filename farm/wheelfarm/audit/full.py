@@ -1,6 +1,6 @@
 """The whole audit: the static checks, then the wheel loaded in a clean environment."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,21 +13,29 @@ from wheelfarm.audit.static import examine
 from wheelfarm.errors import WheelfarmError
 from wheelfarm.files import write_atomically
 from wheelfarm.job import Job
+from wheelfarm.toolchain import conda
 from wheelfarm.toolchain.environments import Environment
 
 
 def audit_job(wheel: Path, job: Job, environment: Environment) -> Report:
     """Audit a job's finished wheel. `environment` holds its torch and its run-time requirements."""
     archs = job.archs if job.recipe.has_device_code else ()
-    return audit(wheel, Expected(torch_facts(environment), archs, job.recipe, built_here=True), environment)
+    expected = Expected(torch_facts(environment), archs, job.recipe, built_here=True)
+    return audit(wheel, expected, environment, lambda: conda.install(job.toolchain, environment.cache))
 
 
-def audit(wheel: Path, expected: Expected, environment: Environment, setup: Iterable[Finding] = ()) -> Report:
-    """`setup` holds what went wrong in making `environment`."""
+def audit(
+    wheel: Path,
+    expected: Expected,
+    environment: Environment,
+    toolchain: Callable[[], Path],
+    setup: Iterable[Finding] = (),
+) -> Report:
+    """`toolchain` supplies the stub of the driver on demand. `setup` holds what went wrong in making `environment`."""
     report, subject = examine(wheel, expected, wheel.name)
     if subject is None:
         return report
-    findings = (*setup, *loading.find(wheel, subject, expected.recipe, environment))
+    findings = (*setup, *loading.find(wheel, subject, expected.recipe, environment, toolchain))
     load = Check("load", "its libraries load and its packages import", findings)
     return replace(report, checks=(*report.checks, load))
 

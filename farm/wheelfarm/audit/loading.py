@@ -3,7 +3,7 @@
 import json
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ SECONDS_PER_TRIAL = 180
 _PROBE = Path(__file__).with_name("probe.py")
 _NO_DRIVER = re.compile(
     r"libcuda\.so|libnvidia-ml\.so|no NVIDIA driver|0 active drivers|No CUDA GPUs|no CUDA-capable device"
-    r"|CUDA driver version is insufficient|CUDA is not available",
+    r"|CUDA driver version is insufficient|CUDA is not available|stub library",
     re.IGNORECASE,
 )
 
@@ -40,7 +40,12 @@ class _Error:
         return re.sub(r"\b_Z\w+", lambda match: demangle(match[0]), self.message)[:1000]
 
 
-def find(wheel: Path, subject: Subject, recipe: Recipe, environment: Environment) -> Iterator[Finding]:
+def find(
+    wheel: Path, subject: Subject, recipe: Recipe, environment: Environment, toolchain: Callable[[], Path]
+) -> Iterator[Finding]:
+    """`toolchain` gives a conda prefix with CUDA's stub of the driver. Few wheels need it."""
+    links_driver = any("libcuda.so.1" in library.needed for library in subject.libraries)
+    stub = next(toolchain().glob("targets/*/lib/stubs/libcuda.so"), None) if links_driver else None
     request = {
         "libraries": [
             {"path": library.path, "module": library.dotted_name if library.is_python_module else None}
@@ -49,9 +54,10 @@ def find(wheel: Path, subject: Subject, recipe: Recipe, environment: Environment
         "imports": list(recipe.imports) or _packages(subject),
         "load_alone": not (recipe.loaded_by_imports and recipe.imports),
         "seconds": SECONDS_PER_TRIAL,
+        "driver_stub": stub.name if stub else None,
     }
     try:
-        answer = _run_probe(wheel, request, environment)
+        answer = _run_probe(wheel, request, environment, stub)
     except CommandError as error:
         yield unchecked(f"The wheel was not loaded: {error}", "Mend that, and audit it again.")
         return
@@ -90,11 +96,11 @@ def _packages(subject: Subject) -> list[str]:
     )
 
 
-def _run_probe(wheel: Path, request: Mapping[str, Any], environment: Environment) -> dict[str, Any]:
+def _run_probe(wheel: Path, request: Mapping[str, Any], environment: Environment, stub: Path | None) -> dict[str, Any]:
     timeout = SECONDS_PER_TRIAL * (len(request["libraries"]) + 2)
     with tempfile.NamedTemporaryFile("w") as file, environment.with_wheel(wheel) as installed:
         print(json.dumps(request), file=file, flush=True)
-        mounts = {"probe.py": _PROBE, "request.json": Path(file.name)}
+        mounts = {"probe.py": _PROBE, "request.json": Path(file.name)} | ({stub.name: stub} if stub else {})
         done = installed.run(["-I", "-B", "probe.py", "request.json"], mounts=mounts, timeout=timeout)
     if done.returncode != 0:
         raise CommandError("torch does not import beside it:", done.stderr[-1000:])
@@ -123,7 +129,7 @@ def _top_level(path: str) -> str:
 def _library_finding(path: str, error: _Error, *, blocked: bool) -> Finding:
     if any(f"{name}: cannot open" in error.message for name in DRIVER_LIBRARIES):
         return unchecked(
-            f"{path} links against the GPU driver, and this machine has none: {error.text}",
+            f"{path} links against a part of the GPU driver that this machine lacks: {error.text}",
             "Audit it on a machine with the NVIDIA driver.",
         )
     if blocked:

@@ -113,6 +113,8 @@ def examine(request: dict[str, Any]) -> dict[str, Any]:
 def main() -> None:
     request = json.loads(Path(sys.argv[1]).read_text())
     importlib.import_module("torch")
+    if request["driver_stub"]:
+        ctypes.CDLL(str(Path(request["driver_stub"]).absolute()))
     print("\n" + json.dumps(examine(request)), flush=True)
     # Tearing torch down takes a good part of a second.
     os._exit(0)

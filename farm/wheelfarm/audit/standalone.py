@@ -1,9 +1,12 @@
 """Auditing a wheel that no job describes: its Python and its requirements are read from the wheel itself."""
 
+import json
 import platform
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -13,7 +16,8 @@ from wheelfarm.audit.expected import Expected
 from wheelfarm.audit.full import audit, torch_facts
 from wheelfarm.audit.report import Finding, Report, failure, note
 from wheelfarm.errors import InputError, WheelfarmError
-from wheelfarm.pins import TorchPin
+from wheelfarm.files import write_atomically
+from wheelfarm.pins import CondaPin, TorchPin
 from wheelfarm.plugins import recipe_for
 from wheelfarm.toolchain import conda
 from wheelfarm.toolchain.environments import Environment, provide
@@ -59,7 +63,17 @@ def environment_for(requirements: Sequence[str], torch: TorchPin, python: str, c
         given = [Given("torch", torch.version, torch.requirements)]
         given += [Given(name, str(version)) for name, version, *_ in companions]
         pins = resolve(requirements, given=given, python=python, platform=MACHINE, cache=cache).pins
-    return provide(cache, conda.solve_interpreter(python, MACHINE, cache), torch, set(pins) - set(torch.requirements))
+    return provide(cache, _interpreter(python, cache), torch, set(pins) - set(torch.requirements))
+
+
+def _interpreter(python: str, cache: Path) -> tuple[CondaPin, ...]:
+    """Without a lock, the first solution is kept. Otherwise each update on conda-forge would mean a new environment."""
+    kept = cache / "conda" / f"python{python}-{MACHINE}.pins.json"
+    with suppress(OSError, ValueError, TypeError):
+        return tuple(CondaPin(*fields) for fields in json.loads(kept.read_bytes()))
+    pins = conda.solve_interpreter(python, MACHINE, cache)
+    write_atomically(kept, json.dumps([astuple(pin) for pin in pins]).encode())
+    return pins
 
 
 def audit_wheel(wheel: Path, torch: TorchPin, python: str, archs: Sequence[Arch], cache: Path) -> Report:
@@ -78,4 +92,5 @@ def audit_wheel(wheel: Path, torch: TorchPin, python: str, archs: Sequence[Arch]
     if reason := why_no_sandbox(environment.prefix / "bin" / "bwrap"):
         print(f"{wheel.name} is loaded without the sandbox: {reason}", file=sys.stderr)
     expected = Expected(torch_facts(environment), tuple(archs), recipe_for(wheel.name.partition("-")[0]))
-    return audit(wheel, expected, environment, setup)
+    stubs = [f"cuda-version={torch.build.cuda}", "cuda-driver-dev"]
+    return audit(wheel, expected, environment, lambda: conda.install(conda.solve(stubs, MACHINE, cache), cache), setup)

@@ -30,9 +30,11 @@ class Device(StrEnum):
 
 
 def command(
+    channels: Annotated[
+        list[str] | None, typer.Argument(metavar="[CHANNEL]...", show_default="all", help="The channels to verify.")
+    ] = None,
     channel: Annotated[
-        list[str] | None,
-        typer.Option("--channel", metavar="C", show_default="all", help="A channel to verify. Repeatable."),
+        list[str] | None, typer.Option("--channel", metavar="C", help="The same as naming it. Repeatable.")
     ] = None,
     held: Annotated[bool, typer.Option("--held", help="Only the wheels that wait for `promote`.")] = False,
     device: Annotated[
@@ -44,10 +46,10 @@ def command(
     json: JsonOption = False,
 ) -> None:
     """Run each recipe's numeric check on a GPU, and record the result."""
-    channels = [Channel.parse(name) for name in channel or ()]
+    named = [Channel.parse(text) for text in (*(channels or ()), *(channel or ()))]
     gpu = find_gpu() if device is Device.CUDA else None
     opened = open_store(store, must_exist=True)
-    records = [opened.require_channel(one) for one in channels] or opened.channels()
+    records = [opened.require_channel(one) for one in named] or opened.channels()
     where = f"{gpu.card} ({gpu.arch}), driver {gpu.driver}" if gpu else "the CPU, which marks no wheel as GPU-tested"
     print(f"Verifying on {where}", file=sys.stderr)
     verifier, results = Verifier(opened, cache, gpu), []

@@ -1,0 +1,76 @@
+"""Small real libraries, compiled with the farm's own toolchain and without torch's headers."""
+
+import functools
+import platform
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.cli import run
+from wheelfarm.cuda import Cuda
+from wheelfarm.toolchain import conda
+
+MACHINE = platform.machine()
+KERNEL = "__global__ void twice(float *x) { x[threadIdx.x] *= 2; }"
+
+
+@dataclass(frozen=True)
+class Compiler:
+    prefix: Path
+
+    def tool(self, name):
+        own = self.prefix / "bin" / name
+        return own if own.exists() else own.with_name(f"{MACHINE}-conda-linux-gnu-{name}")
+
+    @property
+    def cuda_libraries(self):
+        return next(self.prefix.glob("targets/*/lib"))
+
+    def library(self, source, *flags, language="c", link=None):
+        """The bytes of a shared library. `link` maps the names of more inputs to their bytes."""
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in (link or {}).items():
+                Path(folder, name).write_bytes(content)
+            inputs = ["-x", language, "-", "-x", "none", "-Wl,--no-as-needed", *(link or {})]
+            compiler = self.tool("gcc" if language == "c" else "g++")
+            run(compiler, "-shared", "-fPIC", *inputs, *flags, "-o", "out", cwd=folder, stdin=source)
+            return Path(folder, "out").read_bytes()
+
+    def stub(self, soname, *symbols):
+        """A library that defines `symbols` and does nothing."""
+        source = "".join(
+            f'void f{row}(void) __asm__("{name}"); void f{row}(void) {{}}' for row, name in enumerate(symbols)
+        )
+        return self.library(source, f"-Wl,-soname,{soname}")
+
+    def nvcc(self, *flags, source=KERNEL, name="kernel.cu"):
+        """The bytes of nvcc's output."""
+        return _nvcc(self, flags, source, name)
+
+    def kernel(self, *targets):
+        """An object file with a kernel for `targets` in nvcc's words, such as `sm_90a` or `compute_80`."""
+        return self.nvcc("-c", *gencode(*targets))
+
+
+def gencode(*targets):
+    return [f"-gencode=arch=compute_{target.partition('_')[2]},code={target}" for target in targets]
+
+
+def calls(*symbols):
+    """C text that needs `symbols`."""
+    declared = "".join(f'void use{row}(void) __asm__("{name}");' for row, name in enumerate(symbols))
+    return declared + f"void use(void) {{ {''.join(f'use{row}();' for row in range(len(symbols)))} }}\n"
+
+
+@functools.cache
+def compiler_for(cache, cuda="12.8"):
+    return Compiler(conda.install(conda.solve_toolchain(Cuda.parse(cuda), MACHINE, cache), cache))
+
+
+@functools.cache
+def _nvcc(compiler, flags, source, name):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).write_text(source)
+        host = ["-ccbin", compiler.tool("g++"), "-Xcompiler", "-fPIC", "-cudart", "shared"]
+        run(compiler.tool("nvcc"), *host, *flags, name, "-o", "out", cwd=folder)
+        return Path(folder, "out").read_bytes()

@@ -1,0 +1,196 @@
+import io
+import json
+import tracemalloc
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+from support.binaries import shared_library
+from support.cli import BIN, run
+from support.compiler import MACHINE, calls, compiler_for
+from support.wheels import make_extension_wheel, read_zip, torch_facts
+from wheelfarm.archs import Arch
+from wheelfarm.audit import audit_static
+from wheelfarm.errors import WheelfarmError
+from wheelfarm.job import Job, PatchFile
+from wheelfarm.names import Channel
+from wheelfarm.pins import CondaPin, SdistSource, TorchPin
+from wheelfarm.recipe import Recipe
+from wheelfarm.wheels import finish
+from wheelfarm.wheels.library import parse_library
+from wheelfarm.wheels.record import Record
+
+CHANNEL = Channel.parse("cu128-torch2.8.0-a100")
+JOB = Job(
+    package="demo",
+    version="1.0",
+    python="3.11",
+    platform="x86_64",
+    channel=CHANNEL,
+    archs=(Arch(80),),
+    recipe=Recipe(),
+    source=SdistSource("demo-1.0.tar.gz", "a" * 64),
+    torch=TorchPin(CHANNEL.torch, "2.8.0", ("setuptools==80.0", "triton==3.4.0")),
+    toolchain=(CondaPin("linux-64", "cuda-nvcc-tools-12.8.93-hbd13f7d_1.conda", "b" * 64),),
+    interpreter=(),
+    build_requirements=("ninja==1.13.0", "setuptools==80.0"),
+    patches=(PatchFile("fix.patch", b"diff"),),
+)
+RAW = "cp311-cp311-linux_x86_64"
+STEM = "demo-1.0+cu128torch2.8.0.a100"
+
+
+class Slim(Recipe):
+    def is_slim(self, target):
+        return True
+
+
+class HostOnly(Recipe):
+    has_device_code = False
+
+
+@pytest.fixture
+def finished(tmp_path):
+    def finished(job=JOB, rebuild=1, **options):
+        raw = make_extension_wheel(tmp_path / "raw", **{"tag": RAW, "requires": ["torch"], **options})
+        return finish(raw, job, rebuild, tmp_path / "out")
+
+    return finished
+
+
+@pytest.mark.parametrize(
+    ("changes", "rebuild", "stem"),
+    [
+        ({}, 1, STEM),
+        ({}, 2, f"{STEM}.2"),
+        ({"recipe": Slim()}, 3, f"{STEM}.3.slim"),
+        ({"recipe": HostOnly()}, 1, "demo-1.0+cu128torch2.8.0"),
+        ({"plain_version": True}, 1, "demo-1.0"),
+        ({"plain_version": True}, 2, "demo-1.0-2"),
+    ],
+)
+def test_the_name_follows_the_job_and_the_wheel_agrees_with_it(finished, changes, rebuild, stem):
+    wheel = finished(replace(JOB, **changes), rebuild, version="1.0+git12ab", build="7")
+    assert wheel.name == f"{stem}-cp311-cp311-manylinux_2_28_x86_64.whl"
+    assert list(wheel.parent.iterdir()) == [wheel]
+    assert all(not check.findings for check in audit_static(wheel, torch_facts(), [Arch(80)]).checks)
+    builds = [line for name, data in read_zip(wheel).items() if name.endswith("WHEEL") for line in data.splitlines()]
+    assert [line for line in builds if line.startswith(b"Build")] == [b"Build: 2"] * stem.endswith("-2")
+
+
+def test_requirements_are_rewritten_and_the_rest_of_the_metadata_stays(finished):
+    class WithCore(Recipe):
+        def run_requirements(self, target, declared):
+            return [*(line for line in declared if line != "ninja"), f"core-cu{target.cuda.major}"]
+
+    requires = ["einops", "Torch>=2", "ninja", "torch[opt-einsum]; extra == 'all'", "torchvision; extra == 'all'"]
+    wheel = finished(replace(JOB, recipe=WithCore()), requires=requires, metadata=["License: Mine\n        \n  ünd"])
+    assert read_zip(wheel)[f"{STEM}.dist-info/METADATA"].decode().splitlines()[2:] == [
+        "Version: 1.0+cu128torch2.8.0.a100",
+        *("License: Mine", "        ", "  ünd"),
+        f"Requires-Dist: {JOB.torch.requirement}",
+        *("Requires-Dist: einops", "Requires-Dist: torchvision; extra == 'all'", "Requires-Dist: core-cu12"),
+    ]
+
+
+def test_a_description_is_not_read_as_fields(finished):
+    wheel = finished(requires=[], metadata=["", "Version: 9 is out.", "Requires-Dist: torch"])
+    text = read_zip(wheel)[f"{STEM}.dist-info/METADATA"].decode()
+    assert text.endswith(f"{JOB.torch.requirement}\n\nVersion: 9 is out.\nRequires-Dist: torch\n")
+
+
+def test_pip_installs_it_with_its_data_folder(finished, tmp_path):
+    wheel = finished(files={"demo-1.0.data/purelib/extra.py": "", "demo-1.0.dist-info/licenses/LICENSE": "text"})
+    target = ["--python-version", "3.11", "--platform", "manylinux_2_28_x86_64", "--target", tmp_path / "site"]
+    run(BIN / "python", "-m", "pip", "install", "--no-index", "--no-deps", *target, wheel)
+    assert (tmp_path / "site" / "extra.py").exists()
+    assert (tmp_path / "site" / f"{STEM}.dist-info" / "licenses" / "LICENSE").read_text() == "text"
+
+
+def test_the_record_holds_the_inputs(finished):
+    data = read_zip(finished())[f"{STEM}.dist-info/wheelfarm.json"]
+    assert json.loads(data) == {"format": 1, "digest": JOB.digest, "inputs": JOB.inputs}
+    assert Record.from_bytes(data).digest == JOB.digest
+    with pytest.raises(WheelfarmError, match="Upgrade wheelfarm"):
+        Record.from_bytes(data.replace(b'"format": 1', b'"format": 2'))
+    with pytest.raises(WheelfarmError, match="damaged"):
+        Record.from_bytes(b"[]")
+
+
+def test_the_sbom_lists_source_torch_and_toolchain(finished):
+    sbom = json.loads(read_zip(finished())[f"{STEM}.dist-info/sboms/wheelfarm.cdx.json"])
+    wheel = sbom["metadata"]["component"]
+    assert wheel["purl"] == "pkg:pypi/demo@1.0%2Bcu128torch2.8.0.a100"
+    assert wheel["pedigree"]["ancestors"][0]["hashes"] == [{"alg": "SHA-256", "content": "a" * 64}]
+    assert "fix.patch" in wheel["pedigree"]["notes"]
+    assert [(part["name"], part["scope"]) for part in sbom["components"]] == [
+        *(("cuda-nvcc-tools", "excluded"), ("ninja", "excluded")),
+        *(("setuptools", "required"), ("torch", "required"), ("triton", "required")),
+    ]
+
+
+def test_order_times_modes_and_compression_of_the_raw_wheel_leave_no_trace(tmp_path):
+    members = read_zip(make_extension_wheel(tmp_path, tag=RAW, files={"demo/run.sh": "true"}))
+    results = []
+    for order, year, mode, method in ((1, 2020, 0o600, zipfile.ZIP_STORED), (-1, 2026, 0o664, zipfile.ZIP_DEFLATED)):
+        raw = tmp_path / f"{year}.whl"
+        with zipfile.ZipFile(raw, "w") as file:
+            file.mkdir(f"empty{year}")
+            for name in list(members)[::order]:
+                info = zipfile.ZipInfo(name, (year, 1, 1, 0, 0, 0))
+                info.external_attr = (mode | 0o100 * name.endswith(".sh")) << 16
+                file.writestr(info, members[name], method)
+        results.append(finish(raw, JOB, 1, tmp_path / str(year)))
+    assert results[0].read_bytes() == results[1].read_bytes()
+    with zipfile.ZipFile(results[0]) as file:
+        assert [info.filename for info in file.infolist() if info.external_attr >> 16 & 0o111] == ["demo/run.sh"]
+        assert file.namelist()[-1].endswith("RECORD")
+
+
+def test_a_large_library_is_never_held_in_memory(tmp_path):
+    raw = make_extension_wheel(tmp_path, tag=RAW, files={"demo/big.so": shared_library() + bytes(48 << 20)})
+    tracemalloc.start()
+    report = audit_static(finish(raw, JOB, 1, tmp_path / "out"), torch_facts())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert report.passed
+    assert peak < 16 << 20
+
+
+@pytest.mark.parametrize("built", [{"name": "other"}, {"version": "1.1"}])
+def test_a_wheel_of_something_else_is_not_relabelled(finished, built):
+    with pytest.raises(WheelfarmError, match=r"the build made .*, not demo 1\.0"):
+        finished(**built)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tags", "given", "kept"),
+    [
+        ("--disable-new-dtags", "/opt/build/lib", ()),
+        ("--disable-new-dtags", "$ORIGIN/../lib:/opt/build/lib:$ORIGIN", ("$ORIGIN/../lib", "$ORIGIN")),
+        ("--enable-new-dtags", "/opt/build/lib:$ORIGIN", ("$ORIGIN",)),
+    ],
+)
+def test_build_paths_leave_the_library(cache, finished, tags, given, kept):
+    library = compiler_for(cache).library("", f"-Wl,{tags},-rpath,{given}")
+    cleaned = read_zip(finished(replace(JOB, platform=MACHINE), files={"demo/ops.so": library}))["demo/ops.so"]
+    after = parse_library(io.BytesIO(cleaned), "ops.so")
+    assert (after.search_path, after.has_runpath) == (kept, tags == "--enable-new-dtags")
+    assert b"/opt/build" not in cleaned
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("version", "platform"), [("3.4.24", "manylinux_2_28"), ("3.4.29", "manylinux_2_34"), ("9", "linux")]
+)
+def test_the_tag_follows_the_symbol_versions(cache, finished, tmp_path, version, platform):
+    compiler = compiler_for(cache)
+    (tmp_path / "versions").write_text(f"GLIBCXX_{version} {{ recent; }};")
+    runtime = compiler.library(
+        "void recent(void) {}", f"-Wl,-soname,libstdc++.so.6,--version-script,{tmp_path}/versions"
+    )
+    library = compiler.library(calls("recent"), link={"runtime.so": runtime})
+    wheel = finished(replace(JOB, platform=MACHINE), files={"demo/ops.so": library})
+    assert wheel.name.endswith(f"-{platform}_{MACHINE}.whl")
