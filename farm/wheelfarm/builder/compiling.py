@@ -23,6 +23,8 @@ from wheelfarm.toolchain.sandbox import HOST_PATH, ROOT, Room, scratch_parents
 
 Unpack = Callable[[Path], Path]
 """Puts the source in the given directory, and returns the project's directory."""
+OnProgress = Callable[[int, int], None]
+"""Takes the number of files that are compiled, and the number asked for so far."""
 
 # ninja starts every compile at once, and the scheduler decides which ones run.
 _UNLIMITED_JOBS = "1000"
@@ -35,12 +37,17 @@ class Compiled:
 
 
 @contextmanager
-def build_room(job: Job, environment: Environment, compilers: Callable[[Room], Mapping[str, str]]) -> Iterator[Room]:
+def build_room(
+    job: Job,
+    environment: Environment,
+    compilers: Callable[[Room], Mapping[str, str]],
+    mounts: Mapping[str, Path] | None = None,
+) -> Iterator[Room]:
     """A room with the job's environment, its toolchain, and a CUDA_HOME whose compilers are the given commands."""
     toolchain = conda.install(job.toolchain, environment.cache)
     with (
         trees.scratch(scratch_parents(environment.cache)[0]) as cuda_home,
-        environment.room({"toolchain": toolchain, "cuda": cuda_home}) as room,
+        environment.room({"toolchain": toolchain, "cuda": cuda_home, **(mounts or {})}) as room,
     ):
         fill_cuda_home(cuda_home, toolchain, environment.site, room.root, compilers(room))
         yield room
@@ -71,15 +78,28 @@ def _torch_arch_list(job: Job) -> str:
     return ";".join(f"{arch.major}.{arch.number % 10}{arch.suffix.rstrip('f')}" for arch in known) or "9.0"
 
 
-def run_build_system(room: Room, project: Path, env: Mapping[str, str], log: IO[bytes]) -> Path | None:
-    """Build the project, which lies in the room. Returns its wheel, or None when that failed."""
-    argv = [f"{room.root}/env/bin/python", "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
-    argv += ["--outdir", f"{room.root}/dist", str(room.root / project.relative_to(room.host))]
-    log.write(f"$ {shlex.join(argv)}\n".encode())
-    log.flush()
-    done = room.run(argv, env=env, stdout=log, stderr=log)
-    wheels = [room.host_path(ROOT / "dist" / wheel.name) for wheel in room.host.glob("dist/*.whl")]
-    return wheels[0] if done.status == 0 and len(wheels) == 1 else None
+@contextmanager
+def open_workshop(
+    job: Job,
+    unpack: Unpack,
+    environment: Environment,
+    engine: Engine,
+    *,
+    reuse_across_torch: bool = False,
+    on_progress: OnProgress = lambda done, total: None,
+) -> Iterator[Workshop]:
+    """A build room with the source in it, and a driver behind its compilers."""
+    with build_room(job, environment, _shims) as room:
+        cuda_home = room.mounts["cuda"]
+        shutil.copy(shim.__file__, cuda_home / "shim.py")
+        shutil.copytree(LEAN_HEADERS, cuda_home / LEAN_HEADERS.name)
+        project = ROOT / unpack(room.host / "src").relative_to(room.host)
+        shop = Workshop(job, engine, room, project, triplet_of(room.mounts["toolchain"]), reuse_across_torch)
+        driver = Driver(shop, on_progress)
+        with driver.serving(cuda_home):
+            yield shop
+        if driver.faults:
+            raise driver.faults[0]
 
 
 def compile_wheel(
@@ -91,25 +111,29 @@ def compile_wheel(
     out_dir: Path,
     log: IO[bytes],
     reuse_across_torch: bool = False,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_progress: OnProgress = lambda done, total: None,
 ) -> Compiled:
     """Build the job's wheel as its build system writes it."""
-    with build_room(job, environment, _shims) as room:
-        cuda_home = room.mounts["cuda"]
-        shutil.copy(shim.__file__, cuda_home / "shim.py")
-        shutil.copytree(LEAN_HEADERS, cuda_home / LEAN_HEADERS.name)
-        project = unpack(room.host / "src")
-        triplet = triplet_of(room.mounts["toolchain"])
-        shop = Workshop(job, engine, room, ROOT / project.relative_to(room.host), triplet, reuse_across_torch)
-        driver = Driver(shop, on_progress)
-        with driver.serving(cuda_home):
-            wheel = run_build_system(room, project, build_variables(job, room.root), log)
-        if driver.faults:
-            raise driver.faults[0]
-        if wheel is None:
-            log.seek(0)
-            raise BuildError(first_error(room.canonical(log.read()).decode(errors="replace")))
-        return Compiled(Path(shutil.move(wheel, out_dir)), shop.tally)
+    with open_workshop(
+        job, unpack, environment, engine, reuse_across_torch=reuse_across_torch, on_progress=on_progress
+    ) as shop:
+        if wheel := _run_build_system(shop, log):
+            wheel = Path(shutil.move(wheel, out_dir))
+    if wheel is None:
+        log.seek(0)
+        raise BuildError(first_error(shop.room.canonical(log.read()).decode(errors="replace")))
+    return Compiled(wheel, shop.tally)
+
+
+def _run_build_system(shop: Workshop, log: IO[bytes]) -> Path | None:
+    room = shop.room
+    argv = [f"{room.root}/env/bin/python", "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
+    argv += ["--outdir", f"{room.root}/dist", shop.in_room(shop.project)]
+    log.write(f"$ {shlex.join(argv)}\n".encode())
+    log.flush()
+    done = room.run(argv, env=build_variables(shop.job, room.root), stdout=log, stderr=log)
+    wheels = [room.host_path(ROOT / "dist" / wheel.name) for wheel in room.host.glob("dist/*.whl")]
+    return wheels[0] if done.status == 0 and len(wheels) == 1 else None
 
 
 def _shims(room: Room) -> dict[str, str]:

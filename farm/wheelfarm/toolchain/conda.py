@@ -18,6 +18,8 @@ from wheelfarm.toolchain.trees import cached_tree, remove_tree
 GLIBC = "2.28"
 _SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _CUDA_PACKAGES = ("cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cccl", "cuda-cuobjdump")
+# Not the newest that nvcc accepts: an older gcc asks less of the libstdc++ on the machines that install the wheels.
+_GCC_SINCE = ((Cuda(13, 0), 14), (Cuda(12, 6), 13), (Cuda(12, 0), 12), (Cuda(0, 0), 11))
 _CUDA_STUBS = ("cuda-driver-dev", "cuda-profiler-api")
 
 
@@ -28,7 +30,7 @@ class UnavailableError(WheelfarmError):
 def solve_toolchain(cuda: Cuda, platform: str, cache: Path) -> tuple[CondaPin, ...]:
     """nvcc for `cuda`, a gcc that it accepts, the sysroot and bubblewrap."""
     subdir = _SUBDIRS[platform]
-    gcc = 13 if cuda.major < 13 else 14
+    gcc = next(version for since, version in _GCC_SINCE if cuda >= since)
     specs = [f"cuda-version={cuda}", *_CUDA_PACKAGES, *_CUDA_STUBS]
     return solve([*specs, f"gxx_{subdir}={gcc}", f"sysroot_{subdir}={GLIBC}", "bubblewrap"], platform, cache)
 
