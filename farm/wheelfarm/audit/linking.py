@@ -13,6 +13,12 @@ from wheelfarm.wheels.library import Library
 from wheelfarm.wheels.manylinux import is_system_library
 
 DRIVER_LIBRARIES = ("libcuda.so.1", "libnvidia-ml.so.1")
+NO_DRIVER = re.compile(
+    r"libcuda\.so|libnvidia-ml\.so|no NVIDIA driver|0 active drivers|No CUDA GPUs|no CUDA-capable device"
+    r"|CUDA driver version is insufficient|CUDA is not available|stub library",
+    re.IGNORECASE,
+)
+"""What an import says when it needs a GPU driver and finds none."""
 
 # A tool that vendors a library puts a hash in its name: libcudart-1a2b3c4d.so.12 or libcudart.1a2b3c4d.so.12.
 _TORCH_LIBRARY = re.compile(r"lib(torch(_(cpu|cuda\w*|python|global_deps))?|c10(_cuda)?|shm)([.-][0-9a-f]{8})?\.so.*")

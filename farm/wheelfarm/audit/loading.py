@@ -10,7 +10,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from wheelfarm.audit.linking import DRIVER_LIBRARIES, demangle
+from wheelfarm.audit.linking import DRIVER_LIBRARIES, NO_DRIVER, demangle
 from wheelfarm.audit.report import Finding, failure, note, unchecked
 from wheelfarm.audit.subject import Subject
 from wheelfarm.process import CommandError
@@ -20,11 +20,6 @@ from wheelfarm.wheels.library import Library
 
 SECONDS_PER_TRIAL = 180
 _PROBE = Path(__file__).with_name("probe.py")
-_NO_DRIVER = re.compile(
-    r"libcuda\.so|libnvidia-ml\.so|no NVIDIA driver|0 active drivers|No CUDA GPUs|no CUDA-capable device"
-    r"|CUDA driver version is insufficient|CUDA is not available|stub library",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -109,7 +104,7 @@ def _run_probe(wheel: Path, request: Mapping[str, Any], environment: Environment
 
 def _outside_cause(error: _Error, subject: Subject) -> str | None:
     """What to do about a failed import that is not the wheel's fault, or None if it is."""
-    if _NO_DRIVER.search(error.message):
+    if NO_DRIVER.search(error.message):
         return "None: its Python side needs a GPU driver. `wheelfarm verify` runs it on a GPU."
     own = set(subject.installed)
     last_own = max((row for row, (path, _) in enumerate(error.frames) if path in own), default=-1)
