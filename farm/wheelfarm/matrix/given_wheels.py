@@ -40,7 +40,7 @@ def pin_wheels(places: Mapping[str, str], folder: Path, lock: Lock, cache: Path)
         )
         for location, place in places.items()
     }
-    locked = lock.fill(LockedWheels, needs)
+    locked = lock.fill(LockedWheels, needs, workers=1)
     return {
         location: [
             (WheelPin(file.filename, file.sha256, _locate(location, folder, file)), file) for file in entry.files

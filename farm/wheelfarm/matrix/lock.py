@@ -58,9 +58,11 @@ class Lock:
         found = {}
         pool = ThreadPoolExecutor(workers)
         try:
-            for key, future in [(key, pool.submit(need.resolve)) for key, need in needs.items()]:
+            # Work that stays in this thread stops at once on Ctrl-C.
+            results = {key: pool.submit(n.resolve).result if workers > 1 else n.resolve for key, n in needs.items()}
+            for key, result in results.items():
                 try:
-                    found[key] = future.result()
+                    found[key] = result()
                 except InputError as error:
                     self.problems.append(f"{needs[key].place}: {error}")
                 except WheelfarmError as error:

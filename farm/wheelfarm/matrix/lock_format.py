@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+from packaging.version import Version
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -37,6 +39,8 @@ Shared = Annotated[tuple[str, ...], *_SHARED]
 Pins = Annotated[tuple[Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*==[\w.+!-]+$")], ...], *_SHARED]
 CondaFiles = Annotated[tuple[Annotated[str, StringConstraints(pattern=r"^[\w-]+/[^/ ]+ [0-9a-f]*$")], ...], *_SHARED]
 Filename = Annotated[str, StringConstraints(pattern=r"^\w[^/]*$")]
+Toolkit = Annotated[str, StringConstraints(pattern=r"^1[0-9]\.[0-9]$")]
+Release = Annotated[str, AfterValidator(lambda text: str(Version(text)))]
 Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40,64}$")]
 
 
@@ -49,7 +53,7 @@ class LockedSource(Entry):
     """An sdist or a commit, and what it declares."""
 
     section = "sources"
-    version: str | None
+    version: Release | None
     filename: Filename = ""
     hash: Hash
     """The sdist's sha256, or the commit."""
@@ -64,8 +68,8 @@ class LockedWheel(BaseModel):
     model_config = Entry.model_config
     filename: Filename
     sha256: Hash
-    version: str
-    cuda: str | None = None
+    version: Release
+    cuda: Toolkit | None = None
     requires: Shared = ()
 
 
@@ -80,8 +84,8 @@ class LockedBuild(Entry):
     """The build that a torch entry means."""
 
     section = "torch_builds"
-    version: str
-    cuda: str
+    version: Release
+    cuda: Toolkit
 
 
 class LockedTorch(Entry):

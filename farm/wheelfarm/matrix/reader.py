@@ -68,7 +68,7 @@ def read_matrix(path: Path, text: str | None = None) -> Matrix:
     top = {fold(key): value for key, value in document.data.items()}
     if str(top.get("format")).isdecimal() and float(top["format"]) > FORMAT:
         raise InputError(f"{document.place('format')}: this wheelfarm reads format {FORMAT}. Upgrade wheelfarm.")
-    sets, entries = (top[key] if isinstance(top.get(key), dict) else {} for key in ("gpus", "packages"))
+    sets, entries = _mapping(top.get("gpus")), _mapping(top.get("packages"))
     context = Context(path.absolute().parent, [name.lower() for name in sets], list(map(canonicalize_name, entries)))
     file = _validate(MatrixFile, document.data, (), document, context)
     packages = [
@@ -90,6 +90,10 @@ def read_matrix(path: Path, text: str | None = None) -> Matrix:
         tuple(packages),
         file.exclude,
     )
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _distinct(archs: tuple[Arch, ...]) -> tuple[Arch, ...]:

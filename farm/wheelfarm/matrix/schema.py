@@ -33,7 +33,7 @@ class _Mapping(BaseModel):
     @classmethod
     def _spell_out(cls, data: Any) -> Any:
         if cls.short_form and (data is None or isinstance(data, str)):
-            return {cls.short_form: data}
+            return {cls.short_form: data} if data else {}
         if not isinstance(data, dict):
             return data
         return {fold(key) if fold(key) in cls.known_keys() else key: value for key, value in data.items()}

@@ -34,15 +34,19 @@ $packages
 """)
 
 
+def set_name(gpus: Sequence[str]) -> str:
+    is_card = len(gpus) == 1 and gpus[0].isalnum() and gpus[0][0].isalpha()
+    return gpus[0].lower() if is_card else "team"
+
+
 def starter(
     *, python: Sequence[str], torch: Sequence[object], gpus: Sequence[str], packages: Mapping[str, object]
 ) -> str:
     """A matrix with one GPU set. `torch` and `packages` hold entries as the file takes them."""
     archs = sorted(set(map(Arch.parse, gpus)))
-    is_card = len(gpus) == 1 and gpus[0].isalnum() and gpus[0][0].isalpha()
     return _TEMPLATE.substitute(
         python=to_flow(list(python)),
         torch="\n".join(f"  - {to_flow(entry)}" for entry in torch),
-        gpus=f"{gpus[0].lower() if is_card else 'team'}: [{', '.join(map(str, archs))}]",
+        gpus=f"{set_name(gpus)}: [{', '.join(map(str, archs))}]",
         packages="\n".join(f"  {name}: {to_flow(entry)}" for name, entry in packages.items()),
     )

@@ -42,7 +42,8 @@ def unpack(archive: Path, dest: Path) -> None:
     except _Refused as error:
         raise InputError(f"{archive.name} is refused: {error}.") from error
     except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
-        raise InputError(f"{archive.name} is refused: two members are named {Path(error.filename).name}.") from error
+        name = Path(error.filename2 or error.filename).name
+        raise InputError(f"{archive.name} is refused: two members are named {name}.") from error
     except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(f"{archive.name} is not a whole archive: {error}.") from error
 

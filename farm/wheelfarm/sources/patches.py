@@ -3,7 +3,8 @@
 import io
 from pathlib import Path
 
-from unidiff import Hunk, PatchedFile, PatchSet, UnidiffParseError
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import Hunk, PatchedFile, PatchSet
 
 from wheelfarm.errors import InputError, WheelfarmError
 from wheelfarm.files import encoding_of

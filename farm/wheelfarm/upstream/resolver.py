@@ -1,5 +1,6 @@
 """Pinning requirements with uv, for another Python and platform, from wheels alone."""
 
+import os
 import re
 import sys
 import tempfile
@@ -54,6 +55,8 @@ def resolve(
     Raises `ImpossibleError` when no versions fit together, and a plain `WheelfarmError` when that is not known.
     """
     wanted = [*(f"{one.name} @ {stand_in(one, cache).as_uri()}" for one in given), *requirements]
+    # Naming the versions as well makes uv's explanation of a conflict shorter.
+    wanted += [f"{one.name}=={one.version}" for one in given]
     needed = {pin.partition("==")[0] for pin in prefer}
     without_wheels: set[str] = set()
     while True:
@@ -79,7 +82,9 @@ def _compile(files: Mapping[str, Iterable[str]], python: str, platform: str) -> 
         done = run_uv(
             *("pip", "compile", "--quiet", "--no-header", "--no-annotate", "--no-build", "--python", sys.executable),
             *("--python-version", python, "--python-platform", f"{platform}-manylinux_2_28"),
-            *("--directory", folder, "wanted.in", "--excludes", "excluded.in", "--output-file", "pins.txt"),
+            # uv splits the value of --excludes at spaces, so the names are relative. No project's settings apply.
+            *("--directory", folder, "--project", os.sep),
+            *("wanted.in", "--excludes", "excluded.in", "--output-file", "pins.txt"),
             doing="resolving requirements",
             env=uv_environment(),
             check=False,
@@ -93,6 +98,7 @@ def _compile(files: Mapping[str, Iterable[str]], python: str, platform: str) -> 
 def _shorten(explanation: str) -> str:
     """uv's explanation on one line, without the markers that all hold on the target."""
     text = " ".join(re.sub(r"\{[^{}]*\}", "", explanation).split())
+    text = re.sub(r" And because you require torch==\S+, we can conclude that [a-z ]+\.$", "", text)
     return re.sub(r"\byou require\b", "it requires", text).replace("your requirements", "its requirements")
 
 

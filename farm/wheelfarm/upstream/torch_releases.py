@@ -100,7 +100,7 @@ class TorchReleases:
             if file := next((file for file in wheels if fits(file.filename, python, platform)), None):
                 metadata = self._read(file)
                 requires = tuple(map(str, applicable(metadata.requires, python, platform)))
-                return PublishedTorch(metadata.version, requires, cuda and torch_index_url(self._template, cuda))
+                return PublishedTorch(metadata.version, requires, self._index(cuda).url.rstrip("/") if cuda else None)
         if pythons := [other for other in _PYTHONS if any(fits(file.filename, other, platform) for file in seen)]:
             raise ImpossibleError(f"torch {version} has no wheel for Python {python}, only for {', '.join(pythons)}")
         where = "" if any_index else ' on the default index; name a "cuda" to look on torch_index'

@@ -1,0 +1,1 @@
+from support.upstream import upstream  # noqa: F401 - a fixture
