@@ -9,7 +9,8 @@ from pathlib import Path
 
 from wheelfarm.errors import InputError
 
-CHUNK = 1 << 20
+CHUNK = 256 << 10
+"""A server that streams holds about two of these for each client."""
 
 
 @dataclass(frozen=True)
