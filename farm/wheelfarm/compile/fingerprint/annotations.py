@@ -25,6 +25,7 @@ _ATTRIBUTE = re.compile(rb"\s*(?:\w+\s*::\s*)?(\w+)\s*(?:\((.*)\))?\s*", re.DOTA
 _LITERALS = re.compile(rb"(?:\d[\w']*+|\"\s*\"|[\s(),])*+")
 _PARENTHESISED = re.compile(rb"\((.*?)\)(?=\s*(?:\w|$))|\((.*)")
 _KERNEL = re.compile(rb"__attribute__ ?\(\( ?global ?\)\)")
+_ALIGNED = re.compile(rb"\b(?:alignas|_Alignas|_*aligned_*)\b")
 _PLAIN_PATH = re.compile(rb"[ !#-\[\]-~]+")
 
 
@@ -83,6 +84,8 @@ def _hidden_attributes(source: Source, start: int, opening: int) -> Iterator[Ann
             arguments = b",".join(_split_at_commas(arguments)[vocabulary.SHOWN_LAUNCH_BOUNDS :])
             if not arguments:
                 continue
+        if name == b"no_unique_address" and _ALIGNED.search(source.declaration_around(start, end)[0]):
+            yield _annotation(source, start, b"", False, "the .gpu file does not show this member's alignment")
         if name not in vocabulary.HARMLESS_ATTRIBUTES and name not in vocabulary.BUILTIN_ATTRIBUTES:
             yield _hidden_attribute(source, start, end, name, arguments)
 

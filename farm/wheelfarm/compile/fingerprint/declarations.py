@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from wheelfarm.compile.fingerprint.gpu_file import as_word
+from wheelfarm.compile.fingerprint.layouts import may_shape_others
 
 
 class Kind(Enum):
@@ -27,9 +28,11 @@ class Declaration(NamedTuple):
 
 _ATTRIBUTE = rb"__attribute__\(\((?:[^()]++|\([^()]*+\))*+\)\)"
 _ATTRIBUTES = re.compile(_ATTRIBUTE)
+# Unnamed unions and structs, with two spaces where the name would be, are the only types defined inside another.
+_BODY = rb"\{(?:[^{}]++|(?<=  )\{(?:[^{}]++|(?<=  )\{[^{}]*+\})*+\})*+\}"
 _TYPE = re.compile(
-    rb"\s*+(?:(?P<key>struct|union|enum) (?P<tag>\w++)(?P<body> \{[^{}]*+\}(?:\s*+%s)*+)?|typedef [^;{}]++);"
-    % _ATTRIBUTE
+    rb"\s*+(?:(?P<key>struct|union|enum) (?P<tag>\w++)(?P<body> %s(?:\s*+%s)*+)?|typedef [^;{}]++);"
+    % (_BODY, _ATTRIBUTE)
 )
 _TAG = re.compile(rb"(?:struct|union|enum) \w++")
 _ENUMERATOR = re.compile(rb"[{,]\s*+(\w++)")
@@ -57,7 +60,7 @@ def read_declarations(pieces: Iterable[bytes]) -> Iterator[Declaration]:
     typedefs: set[bytes] = set()
     for piece in pieces:
         if piece.startswith(b"#pragma pack("):
-            packing = b"" if piece == b"#pragma pack()" else piece + b"\n"
+            packing = b"" if piece == b"#pragma pack()" else b"\n" + piece
             continue
         # Types that the compiler made up share a line with their neighbours.
         end = 0
@@ -65,10 +68,13 @@ def read_declarations(pieces: Iterable[bytes]) -> Iterator[Declaration]:
             end = match.end()
             if match["body"] or not match["tag"]:
                 names = _tag_names(match) if match["tag"] else _typedef_names(match[0], typedefs)
-                yield Declaration(Kind.TYPE if names else Kind.ROOT, names, packing + match[0].lstrip())
+                text = match[0].lstrip() + packing
+                yield Declaration(
+                    Kind.TYPE if names and not may_shape_others(names[0], text) else Kind.ROOT, names, text
+                )
         rest = piece[end:].lstrip()
         if rest and rest != _MEMBER_FUNCTION_ALIGNMENT:
-            yield _function_or_variable(packing + rest)
+            yield _function_or_variable(rest + packing)
 
 
 def _tag_names(match: re.Match[bytes]) -> tuple[bytes, ...]:

@@ -8,7 +8,8 @@ from wheelfarm.compile.fingerprint.declarations import Declaration, Kind, words_
 from wheelfarm.compile.fingerprint.errors import NotUnderstoodError, excerpt
 from wheelfarm.compile.fingerprint.gpu_file import STRING_PREFIX
 
-_STRING_OR_PLAIN_CALL = re.compile(rb"\b(?:%s\w*+|(?!_Z)\w++\()" % STRING_PREFIX)
+# Calls to C functions, `new` and `delete` may bring in a library function. No other mangled name can.
+_STRING_OR_LIBRARY_CALL = re.compile(rb"\b(?:%s\w*+|(?!_Z[^nd])\w++\()" % STRING_PREFIX)
 
 
 class Program:
@@ -73,7 +74,7 @@ class Program:
                 continue
             if not self._symbols.isdisjoint(words_of(line)):
                 yield b"dead statement " + line
-            for token in _STRING_OR_PLAIN_CALL.findall(line):
+            for token in _STRING_OR_LIBRARY_CALL.findall(line):
                 if token.startswith(STRING_PREFIX) and token not in self.words:
                     token = self._dead_strings.setdefault(token, b"string %d" % len(self._dead_strings))
                 yield b"dead use " + token

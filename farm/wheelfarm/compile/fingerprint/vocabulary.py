@@ -7,15 +7,15 @@ def _names(text: str) -> frozenset[bytes]:
 
 # The .gpu file shows these, or their whole effect, with their arguments worked out.
 _SHOWN = _names("""
-    abi_tag aligned alloc_size always_inline cold const constant device global host hot malloc managed may_alias mode
-    no_unique_address noinline noreturn nothrow packed pure section shared used vector_size visibility weak
+    abi_tag aligned alloc_size always_inline cold const constant device externally_visible flatten global host hot
+    malloc managed may_alias mode no_unique_address noinline noreturn nothrow packed pure section shared used
+    vector_size visibility weak
 """)
 # These steer warnings or the host's code generator, and cicc's ignores them.
 _INERT = _names("""
-    access alloc_align artificial copy cudart_builtin deprecated error externally_visible fallthrough flatten format
-    format_arg gnu_inline init_priority leaf maybe_unused no_sanitize no_sanitize_address no_sanitize_undefined
-    nodiscard nonnull nonstring optimize returns_nonnull returns_twice sentinel target unavailable unused
-    warn_unused_result warning weakref
+    access alloc_align artificial copy cudart_builtin deprecated error fallthrough format format_arg gnu_inline
+    init_priority leaf maybe_unused no_sanitize no_sanitize_address no_sanitize_undefined noclone nodiscard noipa
+    nonnull nonstring optimize returns_nonnull sentinel target unavailable unused warn_unused_result warning weakref
 """)
 HARMLESS_ATTRIBUTES = _SHOWN | _INERT
 
