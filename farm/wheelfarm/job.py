@@ -77,6 +77,8 @@ class Job(Cell):
     reuse_across_torch: bool = False
     debug: bool = False
     """Compile with `-g` and `-lineinfo`."""
+    container_image: str | None = None
+    """The image in which cibuildwheel builds it, or None for the farm's own backend."""
 
     @cached_property
     def target(self) -> Target:
@@ -88,6 +90,7 @@ class Job(Cell):
     def inputs(self) -> dict[str, Any]:
         """All that decides the wheel's bytes, as JSON with no host path or mirror address."""
         has_device_code = self.recipe.has_device_code
+        backend = {"backend": {"name": "cibuildwheel", "image": self.container_image}} if self.container_image else {}
         return {
             "package": self.package,
             "version": self.version,
@@ -112,6 +115,7 @@ class Job(Cell):
             "recipe_revision": self.recipe.revision,
             "plain_version": self.plain_version,
             "debug": self.debug,
+            **backend,
         }
 
     @cached_property

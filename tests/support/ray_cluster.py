@@ -21,6 +21,12 @@ def run_on_cluster(bwrap, *driver, nodes=1, cpus=1, cwd=None, env=None, status=0
 
     The driver finds the cluster through RAY_ADDRESS, so a plain `ray.init()` joins it.
     """
+    # -P keeps this folder's modules from shadowing others.
+    return run_isolated(bwrap, sys.executable, "-P", __file__, nodes, cpus, *driver, cwd=cwd, env=env, status=status)
+
+
+def run_isolated(bwrap, *command, cwd=None, env=None, status=0):
+    """Run a command that starts Ray nodes of its own."""
     from support.cli import run
 
     # Ray's sockets lie in this folder, and a socket's path may not exceed 107 bytes, as pytest's folders do.
@@ -32,9 +38,7 @@ def run_on_cluster(bwrap, *driver, nodes=1, cpus=1, cwd=None, env=None, status=0
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
-        # -P keeps this folder's modules from shadowing others.
-        command = [*without_network(bwrap), sys.executable, "-P", __file__, nodes, cpus, *driver]
-        return run(*command, cwd=cwd, env={**settings, **(env or {})}, status=status)
+        return run(*without_network(bwrap), *command, cwd=cwd, env={**settings, **(env or {})}, status=status)
 
 
 def _start_and_drive(nodes, cpus, *driver):

@@ -2,10 +2,10 @@
 
 import resource
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from wheelfarm.builder.settings import Settings
-from wheelfarm.compile import resources
+from wheelfarm.compile import ray_connection, resources
 from wheelfarm.compile.cache import CompileCache
 from wheelfarm.compile.engine import Engine
 from wheelfarm.compile.executor import Executor, LocalExecutor
@@ -32,11 +32,14 @@ def start_engine(settings: Settings, warn: Callable[[str], None]) -> Iterator[En
     remote = BucketCache(open_backend(settings.bucket), scratch, warn) if settings.bucket else None
     cache = CompileCache(settings.local_compile_cache, remote)
     scheduler = Scheduler(settings.jobs or resources.cores(), int(_SHARE_FOR_COMPILERS * resources.memory_limit()))
-    with cache.in_use(settings.compile_cache_limit), _start_executor(settings, scheduler) as executor:
+    with cache.in_use(settings.compile_cache_limit), _start_executor(settings, scheduler, warn) as executor:
         history = History(cache.directory)
         yield Engine(cache, history, scheduler, executor, scratch, settings.verify_reuse, settings.shard)
 
 
-@contextmanager
-def _start_executor(settings: Settings, scheduler: Scheduler) -> Iterator[Executor]:
-    yield LocalExecutor(scheduler, settings.cache)
+def _start_executor(
+    settings: Settings, scheduler: Scheduler, warn: Callable[[str], None]
+) -> AbstractContextManager[Executor]:
+    if settings.executor == "ray":
+        return ray_connection.connect(scheduler, warn)
+    return nullcontext(LocalExecutor(scheduler, settings.cache))

@@ -11,6 +11,7 @@ from typing import IO
 from wheelfarm import sources, upstream
 from wheelfarm.audit.full import audit_job, torch_facts
 from wheelfarm.builder.compiling import Compiled, compile_wheel
+from wheelfarm.builder.container import compile_in_container, find_engine
 from wheelfarm.builder.failure import BuildError
 from wheelfarm.builder.probe import probe_once
 from wheelfarm.builder.progress import Lines
@@ -92,6 +93,8 @@ class Pipeline:
 
     def _compile(self, job: Job, environment: Environment, scratch: Path, log: IO[bytes]) -> Compiled:
         probe_once(job, environment, self.engine, log, partial(self.progress.stage, job.id, "trying a tiny extension"))
+        if job.container_image:
+            return self._compile_in_container(job, environment, scratch, log)
         # Line numbers are part of the code with debug information, and the fingerprint leaves them out.
         reuse = job.reuse_across_torch and job.recipe.has_device_code and not job.debug
         if reuse and (reason := why_reuse_is_unsound(job.toolchain, self.settings.cache)):
@@ -112,6 +115,19 @@ class Pipeline:
             build = {**describe_build(job), "binding_files": sorted(compiled.tally.binding_files)}
             self.engine.history.remember_build(job.package, job.id, build)
         return compiled
+
+    def _compile_in_container(self, job: Job, environment: Environment, scratch: Path, log: IO[bytes]) -> Compiled:
+        self.progress.stage(job.id, f"building in {job.container_image}")
+        return compile_in_container(
+            job,
+            lambda directory: sources.materialize(job, directory, self.settings.cache),
+            environment,
+            self.engine,
+            container_engine=find_engine(self.settings.container_engine),
+            out_dir=scratch,
+            log=log,
+            on_progress=partial(self.progress.files, job.id),
+        )
 
     def _environment(self, job: Job, extra: tuple[str, ...]) -> Environment:
         return provide(self.settings.cache, job.interpreter, job.torch, extra, self._stored_torch)

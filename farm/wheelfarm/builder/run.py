@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from wheelfarm.builder.container import find_engine
 from wheelfarm.builder.engines import start_engine
 from wheelfarm.builder.pipeline import Pipeline
 from wheelfarm.builder.progress import show_progress
@@ -20,6 +21,8 @@ _JOBS_FOR_A_CLUSTER = 16
 
 
 def run_jobs(jobs: Sequence[Job], orders: Mapping[str, Order], store: Store, settings: Settings) -> list[JobResult]:
+    if any(job.container_image for job in jobs):
+        find_engine(settings.container_engine)
     with show_progress() as progress, start_engine(settings, progress.warn) as engine:
         pipeline = Pipeline(settings, store, engine, progress)
         with ThreadPoolExecutor(_jobs_at_once(engine.scheduler, settings)) as threads:

@@ -1,4 +1,4 @@
-"""How a build is run. Nothing here but the backend changes a wheel's bytes."""
+"""How a build is run. Nothing here changes a wheel's bytes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,8 @@ class Settings:
     verify_reuse: float = 0
     shard: Shard | None = None
     hold: bool = False
+    container_engine: str | None = None
+    """For jobs with a container image. None means the first that is installed."""
 
     @property
     def bucket(self) -> str | None:

@@ -8,6 +8,7 @@ import typer
 
 from wheelfarm.builder.build import build
 from wheelfarm.builder.settings import Settings
+from wheelfarm.cli.backend import BackendOption, ContainerEngineOption, ContainerImageOption, image_for
 from wheelfarm.cli.options import (
     DEFAULT_CACHE,
     DEFAULT_MATRIX,
@@ -26,6 +27,7 @@ from wheelfarm.cli.options import (
 from wheelfarm.cli.plan import print_warnings
 from wheelfarm.cli.units import parse_size
 from wheelfarm.compile.shard import Shard
+from wheelfarm.errors import InputError
 from wheelfarm.files import write_atomically
 from wheelfarm.matrix.planner import plan
 from wheelfarm.store import open_store
@@ -45,6 +47,9 @@ def command(
     executor: Annotated[
         Literal["local", "ray"], typer.Option(envvar="WHEELFARM_EXECUTOR", help="Where the compile steps run.")
     ] = "local",
+    backend: BackendOption = "native",
+    container_image: ContainerImageOption = None,
+    container_engine: ContainerEngineOption = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Compile one part into the compile cache, and publish nothing.")
     ] = None,
@@ -63,6 +68,9 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Build, audit and publish what is missing."""
+    image = image_for(backend, container_image)
+    if image and (shard or executor != "local"):
+        raise InputError("--backend cibuildwheel compiles in one container, so it takes no --shard or --executor.")
     settings = Settings(
         cache=cache,
         compile_cache=compile_cache,
@@ -72,8 +80,9 @@ def command(
         verify_reuse=verify_reuse,
         shard=Shard.parse(shard) if shard else None,
         hold=hold,
+        container_engine=container_engine,
     )
-    planned = plan(matrix, cache=cache, locked=locked, upgrade=upgrade, only=only)
+    planned = plan(matrix, cache=cache, locked=locked, upgrade=upgrade, only=only).built_in(image)
     print_warnings(planned.warnings)
     result = build(planned, open_store(store), settings, lambda text: print_warnings([text]))
     if as_json:

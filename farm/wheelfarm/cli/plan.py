@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from wheelfarm.cli.backend import BackendOption, ContainerImageOption, image_for
 from wheelfarm.cli.options import (
     DEFAULT_CACHE,
     DEFAULT_MATRIX,
@@ -20,7 +21,8 @@ from wheelfarm.cli.options import (
     UpgradeOption,
     print_json,
 )
-from wheelfarm.matrix.github import github_matrix
+from wheelfarm.errors import InputError
+from wheelfarm.matrix.github import MAX_SHARDS, github_matrix
 from wheelfarm.matrix.planner import Plan, plan
 from wheelfarm.store import open_store, orders_for
 
@@ -36,13 +38,22 @@ def command(
     github: Annotated[
         bool, typer.Option("--github", help="Print the jobs to do as a GitHub Actions job matrix.")
     ] = False,
+    shards: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=MAX_SHARDS, help="With --github, repeat each entry for N shards."),
+    ] = None,
+    backend: BackendOption = "native",
+    container_image: ContainerImageOption = None,
 ) -> None:
     """Show the jobs, what is published, and what is skipped and why."""
-    planned = plan(matrix, cache=cache, locked=locked, upgrade=upgrade, only=only)
+    if shards and not github:
+        raise InputError("--shards needs --github.")
+    image = image_for(backend, container_image)
+    planned = plan(matrix, cache=cache, locked=locked, upgrade=upgrade, only=only).built_in(image)
     published = published_ids(planned, store)
     print_warnings(planned.warnings)
     if github:
-        print(json.dumps(github_matrix([job for job in planned.jobs if job.id not in published])))
+        print(json.dumps(github_matrix([job for job in planned.jobs if job.id not in published], shards)))
     else:
         show(planned, published, as_json=as_json)
 

@@ -15,7 +15,7 @@ from wheelfarm.compile import flags
 from wheelfarm.compile.cuda_files import compile_cuda_file
 from wheelfarm.compile.executor import AbandonedError
 from wheelfarm.compile.host_files import compile_host_file, compile_stand_in
-from wheelfarm.compile.scheduler import ERRAND
+from wheelfarm.compile.scheduler import ERRAND, Cost
 from wheelfarm.compile.step import TOOLCHAIN, Blob, CompileError
 from wheelfarm.compile.task import NotCacheableError, Task, Workshop
 from wheelfarm.toolchain import trees
@@ -77,9 +77,13 @@ class Driver:
             unit = flags.gcc_unit(options, cxx=request["tool"] == "g++")
             tool = [shop.in_room(shop.gcc("c++" if request["tool"] == "g++" else "c"))]
         if unit is None or not self._compile(connection, unit, Path(request["cwd"]), env):
-            with shop.engine.scheduler.slot(ERRAND):
-                _send(connection, {"run": [*tool, *flags.words(options)]})
-                connection.recv(1)
+            self._hand_over(connection, [*tool, *flags.words(options)], ERRAND)
+
+    def _hand_over(self, connection: socket.socket, argv: list[str], cost: Cost) -> None:
+        """Have the shim run `argv` itself, when there is room for it."""
+        with self._shop.engine.scheduler.slot(cost):
+            _send(connection, {"run": argv})
+            connection.recv(1)
 
     def _compile(self, connection: socket.socket, unit: flags.Unit, cwd: Path, env: dict[str, str]) -> bool:
         """Send the shim its object or its error. Returns False when it has to run the command itself."""

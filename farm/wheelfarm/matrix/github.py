@@ -8,15 +8,18 @@ from wheelfarm.job import Job
 
 MAX_RUNNERS = 256
 _RUNNERS = {"x86_64": "ubuntu-24.04", "aarch64": "ubuntu-24.04-arm"}
+MAX_SHARDS = MAX_RUNNERS // len(_RUNNERS)
 
 
-def github_matrix(jobs: Sequence[Job]) -> dict[str, list[dict[str, Any]]]:
-    """One entry for each runner. Jobs that can share kernels are never parted."""
+def github_matrix(jobs: Sequence[Job], shards: int | None = None) -> dict[str, list[dict[str, Any]]]:
+    """One entry for each runner. Jobs that can share kernels are never parted, except into `shards`."""
+    most = MAX_RUNNERS // (shards or 1)
     groups = _grouped(jobs, _kernel_family)
     by_platform = _grouped(groups, lambda group: group[0].platform)
-    if len(groups) > MAX_RUNNERS:
-        groups = [packed for own in by_platform for packed in _pack(own, MAX_RUNNERS // len(by_platform))]
-    return {"include": [_entry(group) for group in groups]}
+    if len(groups) > most:
+        groups = [packed for own in by_platform for packed in _pack(own, most // len(by_platform))]
+    parts = [{"shard": f"{index}/{shards}"} for index in range(1, shards + 1)] if shards else [{}]
+    return {"include": [_entry(group) | part for group in groups for part in parts]}
 
 
 def _kernel_family(job: Job) -> Hashable:

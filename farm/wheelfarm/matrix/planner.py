@@ -42,6 +42,13 @@ class Plan:
         jobs = tuple(job for job in self.jobs if job.id in kept)
         return replace(self, jobs=jobs, skipped=tuple(cell for cell in self.skipped if cell.id in kept))
 
+    def built_in(self, container_image: str | None) -> "Plan":
+        """The same jobs for cibuildwheel and this image, which gives them other digests. None changes nothing."""
+        if container_image is None:
+            return self
+        moved = {job.id: replace(job, container_image=container_image) for job in self.all_jobs}
+        return replace(self, jobs=tuple(moved[job.id] for job in self.jobs), all_jobs=tuple(moved.values()))
+
 
 def _suggest(glob: str, ids: list[str]) -> str:
     if any(glob in one for one in ids):
