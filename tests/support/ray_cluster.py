@@ -5,10 +5,18 @@ of it ends with the driver. Run as a program, this file is what starts the nodes
 """
 
 import os
+import platform
 import secrets
 import subprocess
 import sys
 import tempfile
+
+
+def find_bwrap(cache):
+    """The bubblewrap that comes with the farm's Python 3.11."""
+    from wheelfarm.toolchain import conda
+
+    return conda.install(conda.solve_interpreter("3.11", platform.machine(), cache), cache) / "bin" / "bwrap"
 
 
 def without_network(bwrap):

@@ -1,10 +1,14 @@
-"""`wheelfarm init`: write a commented starter matrix."""
+"""`wheelfarm init`: write a commented starter matrix, or derive one from a project."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from wheelfarm.cli.options import DEFAULT_MATRIX, MatrixOption
+from wheelfarm.cli.options import DEFAULT_CACHE, DEFAULT_MATRIX, CacheOption, MatrixOption
+from wheelfarm.cli.plan import print_warnings
+from wheelfarm.client.derive import Wishes, derive, matrix_text
+from wheelfarm.client.project import read_project
 from wheelfarm.errors import InputError
 from wheelfarm.files import write_atomically
 from wheelfarm.matrix.starter import starter
@@ -16,11 +20,45 @@ def command(
         list[str] | None,
         typer.Option("--gpu", metavar="ARCH", show_default="A100", help="An arch or a card to build for. Repeatable."),
     ] = None,
+    source: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FILE", help="Derive it from a requirements file, pyproject.toml or uv.lock."),
+    ] = None,
+    python: Annotated[
+        list[str] | None, typer.Option(metavar="V", show_default="the project's, else 3.11", help="Repeatable.")
+    ] = None,
+    torch: Annotated[
+        str | None, typer.Option(metavar="V", help="The torch, as 2.8.0 or 2.9.1+cu130, if the project names none.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="With --from: leave out a package. Repeatable.")
+    ] = None,
+    cache: CacheOption = DEFAULT_CACHE,
     force: Annotated[bool, typer.Option("--force", help="Replace a matrix that is already there.")] = False,
 ) -> None:
-    """Write a commented starter matrix."""
+    """Write a commented starter matrix, or derive one from a project's requirements."""
     if matrix.exists() and not force:
         raise InputError(f"{matrix} is already there. Replace it with --force, or name another file with --matrix.")
-    text = starter(python=["3.11"], torch=["2.8.0"], gpus=gpu or ["A100"], packages={"causal-conv1d": "1.5.3.post1"})
+    wishes = Wishes.parse(python or (), torch, gpu or (), exclude or ())
+    if source:
+        _derive(source, wishes, matrix, cache)
+        return
+    text = starter(
+        python=wishes.pythons or ["3.11"],
+        torch=[str(wishes.torch or "2.8.0")],
+        gpus=wishes.gpus or ["A100"],
+        packages={"causal-conv1d": "1.5.3.post1"},
+    )
     write_atomically(matrix, text.encode())
     print(f"Wrote {matrix}. Edit it, then run `wheelfarm plan`.")
+
+
+def _derive(source: Path, wishes: Wishes, matrix: Path, cache: Path) -> None:
+    derived = derive(read_project(source), wishes, cache)
+    print_warnings(derived.warnings)
+    if not derived.packages:
+        print(f"{source} has no package that the farm can build, so {matrix} was not written.")
+        return
+    text = matrix_text(derived, matrix.absolute().parent)
+    write_atomically(matrix, text.encode())
+    print(text, *(f"note: {note}" for note in derived.notes), f"Wrote {matrix}. Next: wheelfarm plan", sep="\n")

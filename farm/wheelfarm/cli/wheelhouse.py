@@ -1,11 +1,11 @@
 """`wheelfarm wheelhouse`: fill a folder for installs without a network."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from packaging.utils import canonicalize_name
 
 from wheelfarm.cli import options
 from wheelfarm.cli.use import Platform, platform_or_own
@@ -14,6 +14,7 @@ from wheelfarm.client.project import read_project
 from wheelfarm.client.requirements import Selection, select
 from wheelfarm.client.wheelhouse import Contents, Folder, Shopping, Stock, Target, gather, messages
 from wheelfarm.client.wheelhouse.targets import choose_channel, choose_python
+from wheelfarm.client.words import names
 from wheelfarm.errors import InputError, WheelfarmError
 
 if TYPE_CHECKING:
@@ -69,14 +70,14 @@ def command(
         stock = Stock.of_store(_open(store, must_exist=not build), chosen, may_be_new=build)
     target = Target(chosen, choose_python(python, project, stock, cpu), cpu)
     folder.check(target)
-    extras = frozenset(project.requirements.extras if all_extras else _split(extra))
+    extras = frozenset(project.requirements.extras if all_extras else names(extra))
     if project.requirements.extras and not extras:
         _say(f"note: without the extras {', '.join(project.requirements.extras)}. Add them with --extra NAME.")
     shopping = Shopping(
-        requirements=select(project.requirements, Selection(target.python, cpu, extras, _split(group))),
+        requirements=select(project.requirements, Selection(target.python, cpu, extras, names(group))),
         target=target,
         cache=cache,
-        exclude=_split(exclude),
+        exclude=names(exclude),
         prefer={} if upgrade else folder.versions | project.locked_versions,
     )
     if build:
@@ -84,6 +85,8 @@ def command(
 
         stock, contents = _build(shopping, stock, _open(store), matrix, Settings(cache, compile_cache, jobs=jobs))
         remedy = f"{matrix} builds no wheel that fits. `wheelfarm plan` shows what it has and what it skips."
+        if contents.gaps or shopping.requirements.problems:
+            remedy = "The extensions are built once nothing else is missing."
     else:
         contents = gather(shopping, stock)
         remedy = "Ask the farm for the extensions." if index else "--build builds the extensions."
@@ -102,10 +105,6 @@ def _say(line: str) -> None:
     sys.stderr.write(f"{line}\n")
 
 
-def _split(values: _Names) -> frozenset[str]:
-    return frozenset(canonicalize_name(name.strip()) for value in values or () for name in value.split(","))
-
-
 def _open(location: str, *, must_exist: bool = False) -> "Store":
     from wheelfarm.store import open_store
 
@@ -115,12 +114,11 @@ def _open(location: str, *, must_exist: bool = False) -> "Store":
 def _build(
     shopping: Shopping, stock: Stock, store: "Store", matrix: Path, settings: "Settings"
 ) -> tuple[Stock, Contents]:
-    from wheelfarm.builder.results import BuildResult
-    from wheelfarm.builder.run import run_jobs
+    from wheelfarm.builder.build import build
+    from wheelfarm.cli.plan import print_warnings
     from wheelfarm.client.wheelhouse.building import build_missing, write_matrix
     from wheelfarm.job import Job
     from wheelfarm.matrix.planner import plan
-    from wheelfarm.store import announce
 
     if not matrix.exists():
         if stock.archs and not (contents := gather(shopping, stock)).unbuilt:
@@ -128,13 +126,14 @@ def _build(
         write_matrix(matrix, shopping, stock.archs)
         _say(f"wrote {matrix}")
     planned = plan(matrix, cache=settings.cache)
+    print_warnings(planned.warnings)
 
-    def build(jobs: list[Job]) -> None:
-        orders = announce(store, planned.all_jobs, planned.all_skipped)
-        done = store.published(orders[job.id] for job in jobs)
-        result = BuildResult(run_jobs([job for job in jobs if job.id not in done], orders, store, settings), ())
+    def build_jobs(jobs: list[Job]) -> None:
+        result = build(
+            replace(planned, jobs=tuple(jobs), skipped=()), store, settings, lambda text: print_warnings([text])
+        )
         if result.failed:
             raise WheelfarmError(result.to_text())
         _say(result.to_text())
 
-    return build_missing(shopping, store, planned, build)
+    return build_missing(shopping, store, planned, build_jobs)

@@ -1,6 +1,5 @@
 """Writing a derived matrix as commented YAML."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from wheelfarm.client.derive.stacks import Derived, Stack, Torch
 from wheelfarm.client.requirements import urls
 from wheelfarm.client.resolution import Release
 from wheelfarm.client.resolution.releases import Location
+from wheelfarm.matrix.editing import to_flow
 
 
 def matrix_text(derived: Derived, folder: Path) -> str:
@@ -19,8 +19,8 @@ def matrix_text(derived: Derived, folder: Path) -> str:
     torches = (_torch(torch, folder) for torch in sorted({stack.torch for stack in stacks}))
     gpus = ", ".join(map(str, wishes.archs))
     lines = [
-        f"# Derived from {_quoted(derived.project.path.name)}: versions that can be installed together.",
-        f"python: {_quoted(_pythons(stacks))}  # {derived.python_origin}",
+        f"# Derived from {to_flow(derived.project.path.name)}: versions that can be installed together.",
+        f"python: {to_flow(_pythons(stacks))}  # {derived.python_origin}",
         "torch:",
         *(f"  - {torch}" for torch in dict.fromkeys(torches)),
         "gpus:",
@@ -32,18 +32,12 @@ def matrix_text(derived: Derived, folder: Path) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _quoted(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _pythons(stacks: Iterable[Stack]) -> list[str]:
     return sorted({stack.python for stack in stacks}, key=lambda python: int(python[2:]))
 
 
 def _flow(fields: dict[str, object]) -> str:
-    if list(fields) == ["version"]:
-        return _quoted(fields["version"])
-    return "{" + ", ".join(f"{key}: {_quoted(value)}" for key, value in fields.items()) + "}"
+    return to_flow(fields["version"] if list(fields) == ["version"] else fields)
 
 
 def _path_or_url(url: str, folder: Path) -> str:

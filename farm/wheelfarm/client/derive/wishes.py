@@ -1,7 +1,6 @@
 """What to derive a matrix for: the Pythons, the GPUs, and each way in which the project can be installed."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
@@ -9,8 +8,11 @@ from packaging.version import Version
 
 from wheelfarm.archs import Arch
 from wheelfarm.client.project import Project
-from wheelfarm.client.requirements import Requirements
+from wheelfarm.client.requirements import Requirements, urls
+from wheelfarm.client.words import names, words
 from wheelfarm.errors import InputError
+from wheelfarm.matrix import starter
+from wheelfarm.names import parse_python
 
 # Every torch from 2.6 to 2.16 has wheels for it.
 DEFAULT_PYTHON = "3.11"
@@ -31,17 +33,21 @@ class Wishes:
     gpu_set: str | None = None
     exclude: frozenset[str] = frozenset()
 
+    @classmethod
+    def parse(cls, pythons: Iterable[str], torch: str | None, gpus: Iterable[str], exclude: Iterable[str]) -> "Wishes":
+        """Each value may also be a list with commas."""
+        version = urls.parse_version(torch) if torch else None
+        if torch and not version:
+            raise InputError(f'--torch: "{torch}" is not a version. Write it as 2.8.0 or 2.9.1+cu130.')
+        return cls(tuple(map(parse_python, words(pythons))), version, words(gpus), None, names(exclude))
+
     @property
     def archs(self) -> tuple[Arch, ...]:
         return tuple(sorted(set(map(Arch.parse, self.gpus or [DEFAULT_GPU]))))
 
     @property
     def set_name(self) -> str:
-        """`a100h100` for those two cards, and `sm80` for an arch in any spelling."""
-        names = (
-            gpu if re.match(r"(?i)(?!sm)[a-z]", gpu) else Arch.parse(gpu).code for gpu in self.gpus or [DEFAULT_GPU]
-        )
-        return self.gpu_set or re.sub(r"[^a-z0-9]", "", "".join(dict.fromkeys(map(str.lower, names))))
+        return self.gpu_set or starter.set_name(self.gpus or [DEFAULT_GPU])
 
 
 def choose_pythons(project: Project, wishes: Wishes) -> tuple[Sequence[str], str]:
@@ -72,8 +78,8 @@ def choices(requirements: Requirements) -> Iterator[tuple[frozenset[str], frozen
     return iter(found)
 
 
-def _without_rivals(names: Sequence[str], conflicts: Sequence[frozenset[str]]) -> list[frozenset[str]]:
-    found = [frozenset(names)]
+def _without_rivals(sections: Sequence[str], conflicts: Sequence[frozenset[str]]) -> list[frozenset[str]]:
+    found = [frozenset(sections)]
     for rivals in conflicts:
         split = (choice - rivals | {one} for choice in found for one in sorted(choice & rivals))
         found = list(dict.fromkeys([*(choice for choice in found if not choice & rivals), *split]))[: MAX_CHOICES + 1]

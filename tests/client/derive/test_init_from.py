@@ -1,0 +1,153 @@
+"""`init --from` against a small index, on which every setup.py fails when it is run."""
+
+import json
+
+import pytest
+
+from support.cli import run, wheelfarm
+from support.upstream import linux_tag
+
+EXTENSION = {"setup.py": "raise SystemExit('never run me')\nCUDAExtension()\n"}
+PROJECT = '[project]\nname = "app"\nversion = "1"\n'
+
+
+@pytest.fixture(autouse=True)
+def index(upstream):
+    upstream.basics()
+    upstream.torch("2.9.1", "12.8", triton="3.5.1")
+    upstream.sdist("flash-attn", "2.8.3", ["torch"])
+    upstream.sdist("causal-conv1d", "1.5.3", ["torch"])
+    upstream.sdist("mamba-ssm", "2.2.4", ["torch"])
+    upstream.sdist("mamba-ssm", "2.2.6", ["torch", "triton", 'causal-conv1d; extra == "causal-conv1d"'])
+    upstream.sdist("mamba-ssm", "2.3.2", ["torch", "triton>=3.5"])
+    return upstream
+
+
+def test_the_matrix_plans(init, tmp_path):
+    done = init("torch<2.9\nMamba_SSM[causal-conv1d]\n", "--gpu", "A100", "--gpu", "9.0")
+    assert done.matrix["gpus"] == {"team": ["sm_80", "sm_90"]}
+    planned = json.loads(wheelfarm("plan", "--json", "--cache", tmp_path / "cache", cwd=tmp_path).stdout)
+    assert {job["id"] for job in planned["jobs"]} == {
+        "causal-conv1d-1.5.3-cp311-cu128-torch2.8.0-team",
+        "mamba-ssm-2.2.6-cp311-cu128-torch2.8.0-team",
+    }
+
+
+def test_defaults_are_stated(init):
+    done = init("torch==2.8.0\nflash-attn\n")
+    assert 'python: ["3.11"]  # the default' in done.stdout and "a100: [sm_80]  # the default" in done.stdout
+
+
+def test_extensions_are_found_behind_sdists_without_falling_back_on_old_versions(init, index):
+    index.wheel("trainer", "0.1")
+    index.wheel("trainer", "2.0", ["glue"])
+    index.sdist("glue", "1.0", ["fused-ops", "flash-attn"])
+    index.sdist("fused-ops", "0.3", members=EXTENSION)
+    assert init("torch==2.8.0\ntrainer\n").matrix["packages"] == {"flash-attn": "2.8.3", "fused-ops": "0.3"}
+
+
+def test_without_a_torch_it_asks_for_one(init):
+    done = init("flash-attn\n", status=2)
+    assert "does not say which torch" in done.stderr and "--torch" in done.stderr and done.matrix is None
+    assert init("flash-attn\n", "--torch", "2.8.0+cu128").matrix["torch"] == [{"version": "2.8.0", "cuda": ["12.8"]}]
+
+
+def test_the_three_flash_attns_are_different_packages(init, index):
+    index.wheel("flash-attn-4", "4.0.0")
+    done = init("torch==2.8.0\nflash-attn-4\nflash_attn_3\ncausal-conv1d\n")
+    assert done.matrix["packages"] == {"causal-conv1d": "1.5.3"}
+    assert "requirements.txt:3: flash-attn-3: the default index has no source" in done.stderr
+    assert "# flash-attn-3: {git:" in done.stdout and "hopper" in done.stdout
+
+
+def test_other_builds_give_way_to_sources(init, index, tmp_path):
+    index.sdist("torch-scatter", "2.1.2")
+    (tmp_path / "base.txt").write_text("--extra-index-url https://torch.invalid/whl/cu130\ntorch==2.9.1+cu130\n")
+    done = init(f"""-r base.txt
+        https://wheels.invalid/flash_attn-2.8.3%2Bcu12torch2.4-cp310-cp310-linux_x86_64.whl
+        causal-conv1d==1.5.3+cu128torch2.8.0.a100 --hash=sha256:{"0" * 64}
+        torch-scatter==2.1.2+pt29cu130
+        mamba-ssm; sys_platform == "darwin"
+    """)
+    assert done.matrix["torch"] == [{"version": "2.9.1", "cuda": ["13.0"]}]
+    assert done.matrix["packages"] == {"causal-conv1d": "1.5.3", "flash-attn": "2.8.3", "torch-scatter": "2.1.2"}
+    assert "requirements.txt:2: this pins one build of flash-attn" in done.stdout and not done.stderr
+
+
+def test_lines_that_cannot_be_read_or_fetched_are_warnings(init, index):
+    index.statuses["/private/"] = 401
+    text = f"""torch==2.8.0
+        flash-attn
+        numpy=1.26
+        -r gone.txt
+        no-such-package
+        fsspec2==9
+        far @ {index.url}/files/far-1-py3-none-any.whl
+        --extra-index-url {index.url}/private
+    """
+    index.wheel("fsspec2", "1")
+    done = init(text)
+    assert done.matrix["packages"] == {"flash-attn": "2.8.3"}
+    assert all(f"warning: requirements.txt:{line}: " in done.stderr for line in range(3, 8))
+    assert "an index is left out" in done.stderr
+    assert "no-such-package" not in init(text, "--force", "--exclude", "No_Such_Package").stderr
+
+
+def test_versions_that_cannot_be_installed_together(init):
+    done = init("torch==2.8.0\nmamba-ssm==2.3.2\n", status=2)
+    assert "no versions fit together" in done.stderr and "triton" in done.stderr
+
+
+def test_a_torch_that_the_recipe_cannot_use_is_avoided(init, index):
+    index.torch("2.11.0", "13.0", triton="3.6.0")
+    assert init("torch>=2.8\nmamba-ssm==2.2.4\n").matrix["torch"] == ["2.9.1"]
+
+
+def test_a_limit_that_cannot_be_avoided_is_a_warning(init):
+    assert "flash-attn 2.8.3 will be skipped" in init("torch>=2.8\nflash-attn\n", "--gpu", "T4").stderr
+
+
+def test_extras_that_conflict_over_torch(init):
+    text = """dependencies = ["mamba-ssm", "flash-attn; python_version >= '3.12'"]
+        requires-python = ">=3.11,<3.14"
+        optional-dependencies = {old = ["torch==2.8.0"], new = ["torch==2.9.1"], cpu = ["torch==2.9.1+cpu"]}"""
+    done = init(PROJECT + text, name="pyproject.toml")
+    assert (done.matrix["python"], done.matrix["torch"]) == (["3.11", "3.12"], ["2.8.0", "2.9.1"])
+    assert done.matrix["packages"]["flash-attn"] == {"version": "2.8.3", "python": ["3.12"]}
+    assert sorted(done.matrix["packages"]["mamba-ssm"], key=str) == [
+        {"version": "2.2.6", "torch": ["2.8.0"]},
+        {"version": "2.3.2", "torch": ["2.9.1"]},
+    ]
+    assert "no wheel for Python 3.13" in done.stderr and "torch for cpu" in done.stderr
+
+
+def test_python_version_file(init, tmp_path):
+    (tmp_path / ".python-version").write_text("3.12.4\n")
+    assert init("torch==2.8.0\nflash-attn\n").matrix["python"] == ["3.12"]
+
+
+def test_extensions_in_git_and_in_folders(init, tmp_path):
+    for folder, name in [("repo/ops", "git-ops"), ("own ops", "own-ops")]:
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "setup.py").write_text(f"setup(name='{name}', version='1', ext_modules=[CUDAExtension()])")
+    git = ("git", "-C", tmp_path / "repo", "-c", "user.name=Test", "-c", "user.email=test@example.com")
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Start"], ["tag", "v1"]):
+        run(*git, *arguments)
+    repository = (tmp_path / "repo").as_uri()
+    done = init(f"torch==2.8.0\ngit-ops @ git+{repository}@v1#subdirectory=ops\nown-ops @ ./own ops\n")
+    assert done.matrix["packages"] == {
+        "git-ops": {"git": repository, "rev": "v1", "subdirectory": "ops"},
+        "own-ops": {"path": "own ops"},
+    }
+
+
+def test_a_nightly_torch_stays_a_wheel(init):
+    url = f"https://nightly.invalid/torch-2.17.0.dev20261220%2Bcu132-{linux_tag('3.11')}.whl"
+    assert init(f"torch @ {url}\nflash-attn\n").matrix["torch"] == [{"wheel": url, "cuda": ["13.2"]}]
+
+
+def test_nothing_to_build_and_nothing_overwritten(init, tmp_path):
+    done = init("torch==2.8.0\n")
+    assert "no package that the farm can build" in done.stdout and done.matrix is None
+    first = init("torch==2.8.0\nflash-attn\n").matrix
+    assert init("torch==2.8.0\nmamba-ssm\n", status=2).matrix == first
