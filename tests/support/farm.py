@@ -55,3 +55,10 @@ class Farm:
 def compiled(job):
     """The (file, kind, arch) of each step that a job's report shows as compiled."""
     return {(step["file"], step["kind"], step["arch"]) for step in job["compile"]["steps"] if not step["reused"]}
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
