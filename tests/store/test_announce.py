@@ -1,5 +1,7 @@
 """What a store learns from the matrix."""
 
+from dataclasses import replace
+
 from support.stores import CHANNEL, OTHER_CHANNEL, build, fill, page
 from wheelfarm.archs import Arch
 from wheelfarm.job import Job, Skipped
@@ -49,6 +51,11 @@ def test_channels_names_and_skipped_jobs_are_recorded_once(location):
     files = set(store.backend.list())
     announce(store, *matrix)
     assert set(store.backend.list()) == files
+
+
+def test_a_channel_does_not_claim_a_gpu_that_its_jobs_are_skipped_for(local):
+    announce(local, [], [replace(skip("3.11", "this CUDA is too old"), archs=(Arch(80), Arch(120)))])
+    assert local.channel(CHANNEL).arch_names == ["sm_80"]
 
 
 def test_problems_follow_the_matrix(local):

@@ -125,6 +125,13 @@ def test_a_published_set_may_not_lose_gpus(local, tmp_path, old, new, lost):
     assert list(local.channel(CHANNEL).archs) == archs(old)
 
 
+def test_a_gpu_that_no_wheel_was_published_for_may_go_again(local, tmp_path):
+    fill(local, tmp_path, ORDER)
+    local.add_channel(CHANNEL, archs("80 120"))
+    local.add_channel(CHANNEL, archs("80"))
+    assert local.channel(CHANNEL).arch_names == ["sm_80"]
+
+
 def test_an_unknown_channel_is_refused_with_the_nearest(store, tmp_path):
     with pytest.raises(UnknownChannelError, match=f"Did you mean {CHANNEL}"):
         store.add_wheel(Channel.parse("cu128-torch2.8.0-a10"), tiny_wheel(tmp_path))

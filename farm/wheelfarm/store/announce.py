@@ -37,7 +37,8 @@ def _announce_channel(store: Store, cells: list[Cell], orders: dict[str, Order])
     archs = {arch for cell in cells for arch in cell.archs}
     if isinstance(first, Job):
         store.add_channel(first.channel, archs, first.torch.version, first.torch.index)
-    else:
+    elif store.channel(first.channel) is None:
+        # A channel whose jobs are all skipped is only created: its wheels will not gain what its set has gained.
         store.add_channel(first.channel, archs)
 
     packages: dict[str, list[Cell]] = defaultdict(list)

@@ -45,6 +45,8 @@ def decode(backend: Backend, key: str, data: bytes, kind: type[D]) -> D:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise DamagedStoreError(backend.location, key, f"is damaged ({place}{place and ': '}{first['msg']})") from error
+    if "format" not in document.model_fields_set:
+        raise DamagedStoreError(backend.location, key, "is damaged (it states no format)")
     _refuse_newer(backend, key, document.format)
     return document
 

@@ -97,10 +97,11 @@ class StoreReader:
         record, archs = self.channel(channel), tuple(archs)
         if record is None or set(record.archs) <= set(archs):
             return
-        lost = [gpu for gpu in _GPUS if covers(record.archs, gpu) and not covers(archs, gpu)]
-        if lost and any(project.wheels for project in self.projects(record)):
-            dropped = [str(arch) for arch in record.archs if any(covers([arch], gpu) for gpu in lost)]
+        wheels = [wheel for project in self.projects(record) for wheel in project.wheels if not wheel.removed]
+        published = sorted(map(Arch.parse, {name for wheel in wheels for name in wheel.archs}))
+        uncovered = [gpu for gpu in _GPUS if not covers(archs, gpu)]
+        if dropped := [str(arch) for arch in published if any(covers([arch], gpu) for gpu in uncovered)]:
             raise InputError(
-                f"gpus.{channel.gpus}: {channel} is published for {', '.join(record.arch_names)}, and a published "
+                f"gpus.{channel.gpus}: {channel} is published for {', '.join(map(str, published))}, and a published "
                 f"set may gain GPUs but not lose them. Put {', '.join(dropped)} back, or give the set a new name."
             )
