@@ -20,6 +20,7 @@ class TransformerEngineTorch(Recipe):
     has_device_code = False
     # Its three distributions must have equal version strings.
     plain_version = True
+    lean_torch_headers = True
     modules = ("transformer_engine.wheel_lib.transformer_engine_torch",)
     imports = ("transformer_engine.pytorch",)
     loaded_by_imports = True
