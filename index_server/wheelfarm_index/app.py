@@ -31,6 +31,7 @@ def create_app(store: Store, settings: Settings) -> FastAPI:
     doorkeeper = Doorkeeper(index.view, public=settings.public, store_has_tokens=store.tokens.read().ever_had_one)
     app = FastAPI(
         openapi_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         # Starlette's redirects are absolute, and so lose a proxy's host and prefix. `explain` gives relative ones.
         redirect_slashes=False,
         middleware=[

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from wheelfarm.errors import WheelfarmError
 from wheelfarm_index.access import Doorkeeper
 from wheelfarm_index.failures import explain
-from wheelfarm_index.logs import log
+from wheelfarm_index.logs import AccessLog
 from wheelfarm_index.metrics import Metrics
 from wheelfarm_index.responses import Refusal, redirect
 
@@ -20,7 +20,7 @@ class Observe:
     def __init__(self, app: ASGIApp, metrics: Metrics, access_log: bool) -> None:
         self._app = app
         self._metrics = metrics
-        self._access_log = access_log
+        self._access_log = AccessLog() if access_log else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -33,7 +33,7 @@ class Observe:
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
             elif scope["method"] != "HEAD":
-                size += len(message["body"])
+                size += len(message.get("body", b""))
             await send(message)
 
         self._metrics.active.inc()
@@ -45,14 +45,12 @@ class Observe:
 
     def _record(self, scope: Scope, path: str, status: int, size: int, seconds: float) -> None:
         route = scope["endpoint"].__name__ if "endpoint" in scope else "none"
-        self._metrics.requests.labels(route, status).inc()
-        self._metrics.seconds.labels(route).observe(seconds)
-        self._metrics.sent_bytes.inc(size)
+        self._metrics.count_request(route, status, size, seconds)
         if self._access_log:
             client = quote(scope["client"][0], safe=":") if scope.get("client") else "-"
             token = scope["user"].token if "user" in scope else None
             who, request = token.name if token else "-", f"{scope['method']} {quote(path, safe='/+')}"
-            log.info('%s %s "%s" %d %d %.1fms', client, who, request, status, size, seconds * 1000)
+            self._access_log.add(f'{client} {who} "{request}" {status} {size} {seconds * 1000:.1f}ms')
 
 
 class Unprefix:

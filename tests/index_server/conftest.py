@@ -30,6 +30,11 @@ class Site:
         options = {"auth": auth, "trust_env": False, "verify": False, "timeout": 60}
         return self._stack.enter_context(httpx.Client(base_url=self.server.url, **options))
 
+    def restart(self):
+        """Start another server on the same port, with no options."""
+        self.server.stop()
+        self.server = self._stack.enter_context(serving(self.store, port=httpx.URL(self.server.url).port))
+
     def wheel(self, name, version="1.0", **options):
         """A wheel that passes the audit for CHANNEL."""
         return make_extension_wheel(self.folder, name, version, **options)

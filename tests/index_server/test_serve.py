@@ -21,6 +21,18 @@ def test_it_prints_a_line_for_each_channel_with_wheels(tmp_path):
         assert server.process.wait() == 0
 
 
+def test_a_damaged_package_does_not_stop_the_others(tmp_path):
+    store = make_store(tmp_path / "store")
+    for package in ("damaged", "whole"):
+        build(store, tmp_path, orders({"3.11": "a"}, package=package))
+    for manifest in tmp_path.glob("store/projects/*/damaged/*"):
+        manifest.write_text("{")
+    with serving(store) as server:
+        responses = [httpx.get(f"{server.index(CHANNEL)}{name}/", trust_env=False) for name in ("damaged", "whole")]
+        assert [response.status_code for response in responses] == [503, 200]
+        assert "wheelfarm fsck" in server.log
+
+
 def test_it_can_start_before_the_first_build(tmp_path):
     with serving(tmp_path / "later", "--upstream", "http://me:hunter2@127.0.0.1:9/simple") as server:
         assert "No wheels yet" in httpx.get(server.url, trust_env=False).text

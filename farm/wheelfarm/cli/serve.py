@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 import typer
 
 from wheelfarm.cli.options import DEFAULT_STORE, StoreOption
-from wheelfarm.errors import InputError
+from wheelfarm.errors import InputError, WheelfarmError
 from wheelfarm.snippets import Install, uv_add
 from wheelfarm.store import Store, open_store
 from wheelfarm.upstream.settings import default_index, without_credentials
@@ -87,14 +88,24 @@ def command(
 
 
 def _announce(store: Store, url: str) -> None:
-    lines = [f"Serving {store.location} at {url}"]
+    print(f"Serving {store.location} at {url}", flush=True)
+    try:
+        lines = list(_install_lines(store, url))
+    except WheelfarmError as error:
+        # One damaged file must not keep the rest of the store from being served.
+        print(error, file=sys.stderr)
+        return
+    if lines:
+        print("\n".join(lines), flush=True)
+    else:
+        print("The store has no wheels yet. They will be served as `wheelfarm build` adds them.", file=sys.stderr)
+
+
+def _install_lines(store: Store, url: str) -> Iterator[str]:
     for record in store.channels():
         newest = filter(None, (offers.newest(project.page()) for project in store.projects(record)))
         if packages := tuple(offers.wanted(wheel, pinned=False) for wheel in newest):
-            lines.append(uv_add(Install(url, record.name, packages, record.torch_index)))
-    print("\n".join(lines), flush=True)
-    if len(lines) == 1:
-        print("The store has no wheels yet. They will be served as `wheelfarm build` adds them.", file=sys.stderr)
+            yield uv_add(Install(url, record.name, packages, record.torch_index))
 
 
 def _upstream(url: str) -> str:
