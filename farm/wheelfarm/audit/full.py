@@ -41,10 +41,20 @@ def audit(
 
 
 def torch_facts(environment: Environment) -> TorchFacts:
-    """The facts about an environment's torch, read once and then kept beside it."""
+    return _kept_facts(environment)[0]
+
+
+def torch_facts_bytes(environment: Environment) -> bytes:
+    """The facts as the store keeps them."""
+    return _kept_facts(environment)[1]
+
+
+def _kept_facts(environment: Environment) -> tuple[TorchFacts, bytes]:
+    """The facts about an environment's torch are read once, and then kept beside it."""
     kept = environment.site.with_name(f"{environment.site.name}.facts{facts.FORMAT}.json.gz")
     with suppress(OSError, WheelfarmError):
-        return TorchFacts.from_bytes(kept.read_bytes())
+        data = kept.read_bytes()
+        return TorchFacts.from_bytes(data), data
     found = TorchFacts.read(environment.site)
-    write_atomically(kept, found.to_bytes())
-    return found
+    write_atomically(kept, data := found.to_bytes())
+    return found, data

@@ -7,6 +7,7 @@ torch is imported once. Each trial then runs in a fork, so that one crash or hal
 from __future__ import annotations
 
 import ctypes
+import gc
 import importlib
 import importlib.machinery
 import importlib.util
@@ -112,6 +113,8 @@ def examine(request: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     request = json.loads(Path(sys.argv[1]).read_text())
+    # Importing torch makes many objects and little garbage, and this process is short-lived.
+    gc.disable()
     importlib.import_module("torch")
     if request["driver_stub"]:
         ctypes.CDLL(str(Path(request["driver_stub"]).absolute()))

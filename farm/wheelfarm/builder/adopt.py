@@ -13,7 +13,7 @@ from packaging.version import Version
 from wheelfarm.archs import Arch
 from wheelfarm.audit import Report
 from wheelfarm.audit.checks.contents import record_findings
-from wheelfarm.audit.full import torch_facts
+from wheelfarm.audit.full import torch_facts_bytes
 from wheelfarm.audit.standalone import MACHINE, audit_wheel, environment_for
 from wheelfarm.audit.subject import Subject, read_subject
 from wheelfarm.errors import InputError, WheelfarmError
@@ -151,5 +151,5 @@ def _prepare_channel(store: Store, into: ChannelRecord, torch: TorchPin, python:
     """Create the channel if it is new, with the facts that the index needs to audit uploads."""
     if MACHINE not in into.torch_facts:
         store.add_channel(into.channel, into.archs, torch.version, torch.index)
-        facts = torch_facts(environment_for([], torch, python, cache))
-        store.put_torch_facts(into.channel, MACHINE, facts.to_bytes())
+        facts = torch_facts_bytes(environment_for([], torch, python, cache))
+        store.put_torch_facts(into.channel, MACHINE, facts)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from wheelfarm import sources, upstream
-from wheelfarm.audit.full import audit_job, torch_facts
+from wheelfarm.audit.full import audit_job, torch_facts_bytes
 from wheelfarm.builder.compiling import Compiled, compile_wheel
 from wheelfarm.builder.container import compile_in_container, find_engine
 from wheelfarm.builder.failure import BuildError
@@ -138,7 +138,7 @@ class Pipeline:
 
     def _describe_torch(self, job: Job, environment: Environment) -> None:
         """Give the store what a server cannot work out, and a torch that no index will keep."""
-        self.store.put_torch_facts(job.channel, job.platform, torch_facts(environment).to_bytes())
+        self.store.put_torch_facts(job.channel, job.platform, torch_facts_bytes(environment))
         record = self.store.require_channel(job.channel)
         for pin in job.torch.wheels:
             if not self.store.wheel(record, pin.filename):
