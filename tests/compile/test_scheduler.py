@@ -7,8 +7,9 @@ import pytest
 from wheelfarm.compile import executor, resources
 from wheelfarm.compile.executor import AbandonedError, LocalExecutor
 from wheelfarm.compile.history import History
+from wheelfarm.compile.label import Label
 from wheelfarm.compile.scheduler import Cost, Scheduler
-from wheelfarm.compile.step import Label, Outcome, Step
+from wheelfarm.compile.step import Outcome, Step
 
 STEP = Step(Label("demo", "a.cu", "cicc", "sm_80"), (), (), {}, ())
 

@@ -4,11 +4,13 @@ from typing import Annotated
 
 import typer
 
+from wheelfarm.builder.settings import Settings
 from wheelfarm.cli.options import (
     DEFAULT_CACHE,
     DEFAULT_MATRIX,
     DEFAULT_STORE,
     CacheOption,
+    CompileCacheOption,
     JsonOption,
     MatrixOption,
     StoreOption,
@@ -29,9 +31,10 @@ def torch(
     matrix: MatrixOption = DEFAULT_MATRIX,
     store: StoreOption = DEFAULT_STORE,
     cache: CacheOption = DEFAULT_CACHE,
+    compile_cache: CompileCacheOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Add a torch release, and show its jobs and what is skipped."""
+    """Add a torch release, and show its jobs, their cost and what is skipped."""
     planned = add_torch(matrix, version, cuda or [], cache)
     print_warnings(planned.warnings)
-    show(planned, published_ids(planned, store), as_json=as_json)
+    show(planned, published_ids(planned, store), Settings(cache, compile_cache), as_json=as_json)

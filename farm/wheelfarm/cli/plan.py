@@ -7,12 +7,15 @@ from typing import Annotated
 
 import typer
 
+from wheelfarm.builder.results import duration
+from wheelfarm.builder.settings import Settings
 from wheelfarm.cli.backend import BackendOption, ContainerImageOption, image_for
 from wheelfarm.cli.options import (
     DEFAULT_CACHE,
     DEFAULT_MATRIX,
     DEFAULT_STORE,
     CacheOption,
+    CompileCacheOption,
     JsonOption,
     LockedOption,
     MatrixOption,
@@ -21,7 +24,11 @@ from wheelfarm.cli.options import (
     UpgradeOption,
     print_json,
 )
+from wheelfarm.cli.units import counted
+from wheelfarm.compile.estimate import Estimate, estimate
+from wheelfarm.compile.history import History
 from wheelfarm.errors import InputError
+from wheelfarm.job import Job
 from wheelfarm.matrix.github import MAX_SHARDS, github_matrix
 from wheelfarm.matrix.planner import Plan, plan
 from wheelfarm.store import open_store, orders_for
@@ -32,6 +39,7 @@ def command(
     only: OnlyOption = None,
     store: StoreOption = DEFAULT_STORE,
     cache: CacheOption = DEFAULT_CACHE,
+    compile_cache: CompileCacheOption = None,
     locked: LockedOption = False,
     upgrade: UpgradeOption = False,
     as_json: JsonOption = False,
@@ -55,7 +63,7 @@ def command(
     if github:
         print(json.dumps(github_matrix([job for job in planned.jobs if job.id not in published], shards)))
     else:
-        show(planned, published, as_json=as_json)
+        show(planned, published, Settings(cache, compile_cache), as_json=as_json)
 
 
 def published_ids(planned: Plan, location: str) -> Collection[str]:
@@ -73,17 +81,33 @@ def print_warnings(warnings: Sequence[str]) -> None:
         print(f"warning: {warning}", file=sys.stderr)
 
 
-def show(planned: Plan, published: Collection[str], *, as_json: bool) -> None:
+def show(planned: Plan, published: Collection[str], settings: Settings, *, as_json: bool) -> None:
     """Print a plan as JSON or as a table. The table is plain text, since rich takes seconds over thousands of rows."""
     states = {job.id: "published" if job.id in published else "todo" for job in planned.jobs}
+    todo = (job for job in planned.jobs if job.id not in published)
+    estimates = estimate(todo, History(settings.local_compile_cache))
     if as_json:
-        jobs = [job.describe() | {"state": states[job.id]} for job in planned.jobs]
+        costs = {name: {"cpu_seconds": one.cpu_seconds, "reuses": one.reuses} for name, one in estimates.items()}
+        jobs = [job.describe() | {"state": states[job.id], "estimate": costs.get(job.id)} for job in planned.jobs]
         print_json({"jobs": jobs, "skipped": [cell.describe() | {"reason": cell.reason} for cell in planned.skipped]})
         return
-    rows = [(states[job.id], job.id, " ".join(map(str, job.archs))) for job in planned.jobs]
+    rows = [(states[job.id], job.id, _note(job, estimates.get(job.id))) for job in planned.jobs]
     rows += [("skipped", cell.id, cell.reason) for cell in planned.skipped]
     width = max((len(row[1]) for row in rows), default=0)
     for state, name, note in rows:
         print(f"{state:<9}  {name:<{width}}  {note}")
     done = sum(state == "published" for state in states.values())
     print(f"{len(states) - done} to build, {done} published, {len(planned.skipped)} skipped.")
+    if known := [one.cpu_seconds for one in estimates.values() if one.cpu_seconds is not None]:
+        unknown = len(estimates) - len(known)
+        rest = f", and {counted(unknown, 'job')} of packages not built here before" if unknown else ""
+        print(f"About {duration(sum(known))} of CPU time to compile{rest}.")
+
+
+def _note(job: Job, cost: Estimate | None) -> str:
+    parts = [" ".join(map(str, job.archs))]
+    if cost and cost.cpu_seconds is not None:
+        parts.append(f"about {duration(cost.cpu_seconds)} of CPU time")
+    if cost and cost.reuses:
+        parts.append(f"reuses {' and '.join(cost.reuses)}")
+    return "; ".join(parts)

@@ -99,13 +99,13 @@ class Driver:
             content = made.path.read_bytes() if made else b""
         except NotCacheableError:
             shop.tally.uncached.append(str(file))
+            self._count(asked=-1)
             return False
         except Exception as error:
             self._fail(error)
             _send(connection, {"status": 1, "messages": f"{str(error).rstrip()}\n"})
             return True
-        finally:
-            self._count(done=1)
+        self._count(done=1)
         reply = {"status": 0, "messages": "".join(dict.fromkeys(task.messages)), "size": len(content)}
         _send(connection, {**reply, "output": unit.output, "dependency_file": unit.dependency_file})
         connection.sendall(content)

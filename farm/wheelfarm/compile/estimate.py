@@ -1,16 +1,14 @@
 """What jobs will cost, from what their packages cost before and from the builds that filled the cache."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from wheelfarm.compile.history import History
+from wheelfarm.compile.history import History, Past
 from wheelfarm.files import sha256_json
 from wheelfarm.job import Job
-from wheelfarm.toolchain import conda
-
-_DEVICE_KINDS = ("cicc", "ptxas")
 
 
 @dataclass(frozen=True)
@@ -22,55 +20,69 @@ class Estimate:
 
 def describe_build(job: Job) -> dict[str, Any]:
     """What decides which of a job's steps another job can reuse."""
-    inputs = job.inputs
-    shared = [inputs[name] for name in ("source", "patches", "options", "env", "debug")]
+    shared = [job.inputs[name] for name in ("source", "patches", "options", "env", "debug")]
     return {
-        "sources": sha256_json([*shared, conda.identity(job.toolchain)]),
+        "sources": sha256_json([*shared, str(job.channel.torch.cuda)]),
         "torch": str(job.channel.torch),
         "python": job.python,
         "archs": [arch.code for arch in job.archs] if job.recipe.has_device_code else [],
     }
 
 
+@dataclass
+class _Cached:
+    """What the builds of one source under one torch have left in the cache."""
+
+    archs: set[str] = field(default_factory=set)
+    sets: set[tuple[str, ...]] = field(default_factory=set)
+    pythons: set[str] = field(default_factory=set)
+
+
 def estimate(jobs: Iterable[Job], history: History) -> dict[str, Estimate]:
-    """Estimate each job by id, counting on the kernels of the jobs before it."""
-    planned: dict[str, dict[str, dict[str, Any]]] = {}
+    """Estimate each job by id, counting on what the jobs before it will have compiled."""
+    cached: dict[tuple[str, str | None], _Cached] = defaultdict(_Cached)
+    bindings: dict[str, set[str]] = {}
+
+    def add(build: dict[str, Any]) -> None:
+        for held in (cached[build["sources"], build["torch"]], cached[build["sources"], None]):
+            held.archs.update(build["archs"])
+            held.sets.add(tuple(build["archs"]))
+            held.pythons.add(build["python"])
+
     estimates = {}
     for job in jobs:
+        past = history.of(job.package)
+        if job.package not in bindings:
+            bindings[job.package] = {file for one in past["builds"].values() for file in one["binding_files"]}
+            for finished in past["builds"].values():
+                add(finished)
         build = describe_build(job)
-        if build["sources"] not in planned:
-            finished = history.of(job.package)["builds"]
-            planned[build["sources"]] = {
-                key: one for key, one in finished.items() if one["sources"] == build["sources"]
-            }
-        alike = planned[build["sources"]]
-        estimates[job.id] = _estimate(job, build, list(alike.values()), history)
-        alike[job.id] = build
+        here, anywhere = cached[build["sources"], build["torch"]], cached[build["sources"], None]
+        estimates[job.id] = _estimate(job, tuple(build["archs"]), here, anywhere, past, bindings[job.package])
+        add(build)
     return estimates
 
 
-def _estimate(job: Job, build: dict[str, Any], alike: list[dict[str, Any]], history: History) -> Estimate:
-    same_torch = [one for one in alike if one["torch"] == build["torch"]]
-    cached = {arch for one in same_torch for arch in one["archs"]}.intersection(build["archs"])
-    elsewhere = {arch for one in alike for arch in one["archs"]}.intersection(build["archs"]) - cached
-    elsewhere = elsewhere if job.reuse_across_torch else set()
-    same_python = any(one["python"] == job.python for one in same_torch)
-    same_archs = any(one["archs"] == build["archs"] for one in same_torch)
+def _estimate(
+    job: Job, archs: tuple[str, ...], here: _Cached, anywhere: _Cached, past: Past, bindings: set[str]
+) -> Estimate:
+    same = [arch for arch in archs if arch in here.archs]
+    across = [arch for arch in archs if job.reuse_across_torch and arch in anywhere.archs and arch not in same]
+    new_torch, new_set, new_python = not here.pythons, archs not in here.sets, job.python not in here.pythons
 
-    reuses = [f"{', '.join(sorted(cached))} kernels"] * bool(cached)
-    reuses += [f"{', '.join(sorted(elsewhere))} kernels of another torch, if unchanged"] * bool(elsewhere)
-    reuses += ["host code"] * (same_python and same_archs)
+    reuses = [f"the {', '.join(same)} kernels"] * bool(same)
+    reuses += [f"another torch's {', '.join(across)} kernels, if unchanged"] * bool(across)
+    reuses += ["the host code"] * (not new_python and not new_set)
 
-    past = history.of(job.package)
-    bindings = {file for one in past["builds"].values() for file in one.get("binding_files", ())}
-    times = {"cicc": len(build["archs"]) - len(cached) - len(elsewhere), "front end": len(elsewhere)}
-    times |= {"ptxas": times["cicc"], "cudafe": not same_torch, "fatbinary": not same_archs, "pch": not same_python}
+    new_archs = len(archs) - len(same) - len(across)
+    runs = {"cicc": new_archs, "ptxas": new_archs, "front end": len(across)}
+    runs |= {"cudafe": new_torch, "fatbinary": new_set, "pch": new_python}
+    cuda_files = past["steps"].get("cudafe", {})
     seconds = 0.0
     for kind, files in past["steps"].items():
         for file, by_arch in files.items():
-            if kind in _DEVICE_KINDS and job.recipe.stand_in(job.target, PurePosixPath(file)) is not None:
+            if file in cuda_files and job.recipe.stand_in(job.target, PurePosixPath(file)) is not None:
                 continue
-            is_cuda = file in past["steps"].get("cudafe", ())
-            host_is_cached = same_archs if is_cuda else same_python if file in bindings else bool(same_torch)
-            seconds += times.get(kind, not host_is_cached) * max(cost for cost, _ in by_arch.values())
-    return Estimate(seconds if past["builds"] else None, tuple(reuses))
+            host_runs = new_set if file in cuda_files else new_python if file in bindings else new_torch
+            seconds += runs.get(kind, host_runs) * max(cost for cost, _ in by_arch.values())
+    return Estimate(round(seconds) if past["builds"] else None, tuple(reuses))

@@ -5,8 +5,8 @@ import threading
 from pathlib import Path
 from typing import Any, TypedDict
 
+from wheelfarm.compile.label import Label
 from wheelfarm.compile.scheduler import Cost
-from wheelfarm.compile.step import Label
 from wheelfarm.files import write_atomically
 from wheelfarm.toolchain import trees
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfarm.compile import flags
-from wheelfarm.compile.step import Blob, CompileError, Label, Step
+from wheelfarm.compile.label import Label
+from wheelfarm.compile.step import Blob, CompileError, Step
 from wheelfarm.compile.task import Task
 from wheelfarm.files import write_atomically
 from wheelfarm.toolchain.sandbox import ROOT

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from wheelfarm.compile import fingerprint
+from wheelfarm.compile.label import Label
 from wheelfarm.errors import WheelfarmError
 from wheelfarm.files import sha256_file, sha256_json
 from wheelfarm.pins import CondaPin
@@ -36,19 +37,6 @@ class Blob:
     @classmethod
     def of(cls, path: Path) -> "Blob":
         return cls(sha256_file(path), path)
-
-
-@dataclass(frozen=True)
-class Label:
-    """Whose step this is, for reports and for estimates from past runs. It is no part of the key."""
-
-    package: str
-    file: str
-    kind: str
-    arch: str = ""
-
-    def __str__(self) -> str:
-        return " ".join(filter(None, (self.file, self.arch, self.kind)))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from wheelfarm.compile.step import Label
+from wheelfarm.compile.label import Label
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from wheelfarm.compile.cache import Entry
 from wheelfarm.compile.engine import Engine
 from wheelfarm.compile.executor import AbandonedError
 from wheelfarm.compile.flags import Unit
+from wheelfarm.compile.label import Label
 from wheelfarm.compile.scheduler import ERRAND
-from wheelfarm.compile.step import TOOLCHAIN, Blob, CompileError, Label, Step
+from wheelfarm.compile.step import TOOLCHAIN, Blob, CompileError, Step
 from wheelfarm.compile.tally import StepRecord, Tally
 from wheelfarm.job import Job
 from wheelfarm.toolchain.sandbox import HOST_PATH, ROOT, Room

@@ -1,0 +1,183 @@
+"""What builds cost in CPU seconds, against plain builds. Prints Markdown, and exits 1 when a target is missed.
+
+    python benchmarks/builds.py SUITE... [--matrix] [--sccache] [--compare-cold]
+
+Toolchains, torch environments, downloads and the once-only probes are prepared before anything is timed.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from machine_code import machine_code
+from plain import BUILD, ONE_PASS, plain_build
+from wheelfarm import sources
+from wheelfarm.audit.full import torch_facts
+from wheelfarm.builder.engines import start_engine
+from wheelfarm.builder.probe import probe_once
+from wheelfarm.builder.settings import Settings
+from wheelfarm.compile import resources
+from wheelfarm.compile.selfcheck import why_reuse_is_unsound
+from wheelfarm.files import default_cache_dir
+from wheelfarm.job import Job
+from wheelfarm.matrix.planner import plan
+from wheelfarm.store import open_store
+from wheelfarm.toolchain.environments import provide
+
+CACHE = Path(os.environ.get("WHEELFARM_CACHE") or default_cache_dir()).resolve()
+FIRST, SECOND_PYTHON, NEW_TORCH = ("3.11", "2.8.0"), ("3.12", "2.8.0"), ("3.11", "2.9.1")
+CASES = {FIRST: "cold", SECOND_PYTHON: "a second Python", NEW_TORCH: "torch 2.8 to 2.9"}
+
+
+@dataclass(frozen=True)
+class Suite:
+    entry: dict[str, Any]
+    archs: list[str]
+    targets: dict[tuple[str, str], float | None]
+    """The most that each (Python, torch) may cost, as a share of a plain build. The first one is built cold."""
+    command: str = BUILD
+
+
+SUITES = {
+    "causal-conv1d": Suite(
+        {"version": "1.5.3.post1"}, ["sm_80", "sm_90"], {FIRST: 1.05, SECOND_PYTHON: 0.15, NEW_TORCH: 0.25}
+    ),
+    "mamba-ssm": Suite({"version": "2.2.6.post3"}, ["sm_80"], {FIRST: None, NEW_TORCH: 0.20}),
+    "flash-attn": Suite(
+        {"version": "2.8.3", "options": {"head_dims": [64], "dtypes": ["bf16"]}},
+        ["sm_80"],
+        {FIRST: None, SECOND_PYTHON: 0.10, NEW_TORCH: 0.40},
+    ),
+    "transformer-engine-torch": Suite({"version": "2.8.0"}, ["sm_80"], {FIRST: 0.65}, ONE_PASS),
+}
+
+
+class Farm:
+    """A matrix with an empty store and compile cache."""
+
+    def __init__(self, folder: Path, package: str, pythons: list[str], torches: list[str]) -> None:
+        suite, self.folder = SUITES[package], folder
+        matrix = {"python": pythons, "torch": torches, "gpus": {"set": suite.archs}, "packages": {package: suite.entry}}
+        folder.mkdir()
+        (folder / "matrix.yaml").write_text(json.dumps(matrix))
+        self.jobs = {
+            (job.python, job.channel.torch.version): job for job in plan(folder / "matrix.yaml", cache=CACHE).jobs
+        }
+
+    def prepare(self, job: Job) -> None:
+        environment = provide(CACHE, job.interpreter, job.torch, job.build_requirements)
+        torch_facts(provide(CACHE, job.interpreter, job.torch, job.run_requirements))
+        why_reuse_is_unsound(job.toolchain, CACHE)
+        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as log:
+            sources.materialize(job, Path(scratch, "src"), CACHE)
+            with start_engine(Settings(CACHE), print) as engine:
+                probe_once(job, environment, engine, log, lambda: None)
+
+    def build(self, *jobs: Job) -> tuple[float, float]:
+        """The CPU and wall seconds of a whole `wheelfarm build`, audit and publishing included."""
+        argv = [sys.executable, "-m", "wheelfarm", "build", "--cache", str(CACHE), "--compile-cache", "compile-cache"]
+        argv += ["--store", "store", "--report", f"{jobs[0].id}.json", *(f"--only={job.id}" for job in jobs)]
+        started = time.monotonic()
+        process = subprocess.Popen(argv, cwd=self.folder, stdout=sys.stderr)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        if process.returncode:
+            raise SystemExit("wheelfarm build failed")
+        return usage.ru_utime + usage.ru_stime, time.monotonic() - started
+
+    def wheel(self, job: Job) -> Path:
+        store = open_store(self.folder / "store")
+        project = store.project(store.require_channel(job.channel), job.package)
+        wheel = next(wheel for wheel in project.page() if f"-cp{job.python.replace('.', '')}-" in wheel.filename)
+        return store.blobs.download(wheel.sha256, self.folder / wheel.filename)
+
+
+class Table:
+    def __init__(self) -> None:
+        self.missed = False
+        print("| case | measured | target | sccache |\n|---|---|---|---|")
+
+    def row(self, case: str, measured: str, target: str = "", holds: bool = True, sccache: str = "") -> None:
+        self.missed |= not holds
+        print(f"| {case} | {measured} | {target}{'' if holds else ' (missed)'} | {sccache} |", flush=True)
+
+    def ratio(self, case: str, seconds: float, plain: float, most: float | None, sccache: float | None = None) -> None:
+        theirs = f"{sccache:.0f} s, {sccache / plain:.2f}x" if sccache else ""
+        target = f"{most:.2f}x" if most else ""
+        self.row(case, f"{seconds:.0f} s, {seconds / plain:.3f}x", target, not most or seconds <= most * plain, theirs)
+
+    def same_code(self, case: str, ours: Path, theirs: Path) -> None:
+        ours_code, plain_code = machine_code(ours), machine_code(theirs)
+        kernels = [(arch, name) for arch, names in plain_code.items() for name in names]
+        equal = sum(ours_code.get(arch, {}).get(name) == plain_code[arch][name] for arch, name in kernels)
+        self.row(case, f"{equal} of {len(kernels)} kernels", "all", bool(kernels) and ours_code == plain_code)
+
+
+def run_suite(package: str, folder: Path, table: Table, options: argparse.Namespace) -> float:
+    """Print a package's rows, and return the CPU seconds of its plain build."""
+    suite = SUITES[package]
+    pythons, torches = (sorted({cell[axis] for cell in suite.targets}) for axis in (0, 1))
+    farm = Farm(folder, package, pythons, torches)
+    for cell in suite.targets:
+        farm.prepare(farm.jobs[cell])
+    plain = plain_build(farm.jobs[FIRST], CACHE, folder / "plain", command=suite.command)
+    table.row(f"{package}, plain", f"{plain.cpu_seconds:.0f} s")
+    for cell, most in suite.targets.items():
+        job, theirs = farm.jobs[cell], None
+        seconds, _ = farm.build(job)
+        if options.sccache:
+            out = folder / f"sccache-{job.id}"
+            theirs = plain_build(job, CACHE, out, command=suite.command, sccache_dir=folder / "sccache").cpu_seconds
+        table.ratio(f"{package}, {CASES[cell]}", seconds, plain.cpu_seconds, most, theirs)
+    if plain.wheel:
+        table.same_code(f"{package}, machine code as in the plain build", farm.wheel(farm.jobs[FIRST]), plain.wheel)
+    if options.compare_cold and NEW_TORCH in suite.targets:
+        cold = plain_build(farm.jobs[NEW_TORCH], CACHE, folder / "plain-new-torch").wheel
+        table.same_code(
+            f"{package}, reused code as in a plain build on torch 2.9", farm.wheel(farm.jobs[NEW_TORCH]), cold
+        )
+    idle = statistics.median(farm.build(farm.jobs[FIRST])[1] for _ in range(5))
+    table.row(f"{package}, nothing to do", f"{idle:.2f} s of wall time", "2 s", idle < 2)
+    return plain.cpu_seconds
+
+
+def run_matrix(folder: Path, table: Table, plain: float) -> None:
+    farm = Farm(folder, "causal-conv1d", ["3.11", "3.12", "3.13"], ["2.8.0", "2.9.1", "2.10.0"])
+    for job in farm.jobs.values():
+        farm.prepare(job)
+    seconds, wall = farm.build(*farm.jobs.values())
+    table.ratio(
+        "causal-conv1d, 3 Pythons x 3 torch, cold, against one plain build times nine", seconds, 9 * plain, 0.25
+    )
+    busy = seconds / wall / resources.cores()
+    table.row("the same, share of the cores in use", f"{busy:.0%}", "90%", busy >= 0.9)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suites", nargs="+", choices=SUITES)
+    parser.add_argument("--matrix", action="store_true", help="after causal-conv1d, also its cold matrix of nine jobs")
+    parser.add_argument("--sccache", action="store_true", help="measure each case behind sccache too")
+    parser.add_argument("--compare-cold", action="store_true", help="compare reused kernels with a plain build's")
+    parser.add_argument("--keep", type=Path, help="work in this new directory, and leave it there")
+    options = parser.parse_args()
+    table = Table()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (options.keep or Path(scratch)).resolve()
+        folder.mkdir(exist_ok=True)
+        for package in options.suites:
+            plain = run_suite(package, folder / package, table, options)
+            if options.matrix and package == "causal-conv1d":
+                run_matrix(folder / "matrix", table, plain)
+    return int(table.missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

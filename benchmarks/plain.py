@@ -1,0 +1,81 @@
+"""The baselines: `python -m build` with a job's toolchain and archs, alone or behind sccache."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from wheelfarm import sources
+from wheelfarm.builder.compiling import build_room, build_variables
+from wheelfarm.compile import resources
+from wheelfarm.job import Job
+from wheelfarm.toolchain import conda
+from wheelfarm.toolchain.cuda_home import triplet_of
+from wheelfarm.toolchain.environments import provide
+from wheelfarm.toolchain.sandbox import Room
+
+BUILD = "python -m build --wheel --no-isolation --skip-dependency-check --outdir ../dist ."
+# transformer-engine-torch 2.8.0 compiles everything twice under `python -m build`.
+ONE_PASS = "python setup.py build_ext"
+# The server does the compiling, so it runs as a child whose CPU time is counted.
+_WITH_SCCACHE = """
+export SCCACHE_DIR=$HOME/sccache SCCACHE_IDLE_TIMEOUT=0
+SCCACHE_NO_DAEMON=1 SCCACHE_START_SERVER=1 ../sccache/bin/sccache & sleep 2
+{command}; status=$?
+../sccache/bin/sccache --stop-server; wait; exit $status
+"""
+
+
+@dataclass(frozen=True)
+class Measured:
+    cpu_seconds: float
+    wheel: Path | None
+
+
+def sccache_prefix(job: Job, cache: Path) -> Path:
+    return conda.install(conda.solve(["sccache"], job.platform, cache), cache)
+
+
+def plain_build(job: Job, cache: Path, out: Path, *, command: str = BUILD, sccache_dir: Path | None = None) -> Measured:
+    """Build in `out`, a new directory. `sccache_dir` turns sccache on, and keeps its cache between builds."""
+    out.mkdir(parents=True)
+    environment = provide(cache, job.interpreter, job.torch, job.build_requirements)
+    mounts = {"sccache": sccache_prefix(job, cache)} if sccache_dir else {}
+    with build_room(job, environment, _wrappers, mounts) as room, (out / "log").open("wb") as log:
+        project = sources.materialize(job, room.host / "src", cache)
+        _configure(room, job, project, sccache=bool(sccache_dir))
+        if sccache_dir:
+            sccache_dir.mkdir(exist_ok=True)
+            shutil.move(sccache_dir, room.host / "tmp" / "sccache")
+            command = _WITH_SCCACHE.format(command=command)
+        env = build_variables(job, room.root) | {"MAX_JOBS": str(resources.cores()), "NVCC_THREADS": "1"}
+        done = room.run(["/bin/sh", "-c", command], env=env, cwd=room.root / "src", stdout=log, stderr=log)
+        if done.status != 0:
+            raise SystemExit(f"the plain build failed; see {log.name}")
+        if sccache_dir:
+            shutil.move(room.host / "tmp" / "sccache", sccache_dir)
+        wheels = [Path(shutil.move(wheel, out)) for wheel in room.host.glob("dist/*.whl")]
+        return Measured(done.cpu_seconds, wheels[0] if wheels else None)
+
+
+def _wrappers(room: Room) -> dict[str, str]:
+    start = f"{room.root}/env/bin/python -IS {room.root}/plain_compiler.py {room.root}/plain.json"
+    return {tool: f"{start} {tool}" for tool in ("nvcc", "gcc", "g++")}
+
+
+def _configure(room: Room, job: Job, project: Path, *, sccache: bool) -> None:
+    shutil.copy(Path(__file__).with_name("plain_compiler.py"), room.host)
+    stand_ins = {}
+    for file in project.rglob("*.cu"):
+        if text := job.recipe.stand_in(job.target, PurePosixPath(file.relative_to(project))):
+            (room.host / f"{file.stem}.cpp").write_text(text)
+            stand_ins[file.name] = f"{room.root}/{file.stem}.cpp"
+    tools = f"{room.root}/toolchain/bin"
+    host = f"{tools}/{triplet_of(room.mounts['toolchain'])}"
+    settings = {
+        "tools": {"nvcc": [f"{tools}/nvcc", "-ccbin", f"{host}-g++"], "gcc": [f"{host}-gcc"], "g++": [f"{host}-g++"]},
+        "gencode": [f"-gencode=arch={arch.virtual},code={arch.code}" for arch in job.archs],
+        "stand_ins": stand_ins,
+        "sccache": [f"{room.root}/sccache/bin/sccache"] * sccache,
+    }
+    (room.host / "plain.json").write_text(json.dumps(settings))

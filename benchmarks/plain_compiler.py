@@ -1,0 +1,37 @@
+"""The compiler of a plain build: the real one, with only the archs and a slim build's left-out files changed.
+
+It runs in the build's room, under the job's Python.
+"""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+
+def main(settings_file: str, tool: str, args: list[str]) -> None:
+    settings = json.loads(Path(settings_file).read_text())
+    source = args[args.index("-c") + 1] if "-c" in args else ""
+    stand_in = settings["stand_ins"].get(Path(source).name)
+    if stand_in:
+        includes = [word for word in args if word.startswith("-I")]
+        tool, args = "g++", [*includes, "-fPIC", "-c", stand_in, "-o", args[args.index("-o") + 1]]
+    elif tool == "nvcc":
+        args = without(args, r"-gencode=.*", "-gencode", "-ccbin") + settings["gencode"]
+    launcher = settings["sccache"] if source and not stand_in else []
+    if launcher:
+        # sccache at its best: no path names the Python version, and no flag defeats its cache.
+        args = [re.sub(r"/env/lib/python3\.[0-9]+/site-packages", "/site", word) for word in args]
+        args = without(args, r"-lineinfo|-I.*/python/include/.*", "--threads") if tool == "nvcc" else args
+    argv = [*launcher, *settings["tools"][tool], *args]
+    os.execv(argv[0], argv)
+
+
+def without(args: list[str], alone: str, *with_value: str) -> list[str]:
+    pairs = zip(["", *args], args, strict=False)
+    return [word for before, word in pairs if not (re.fullmatch(alone, word) or {before, word} & set(with_value))]
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], sys.argv[3:])
