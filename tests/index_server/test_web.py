@@ -1,0 +1,142 @@
+"""The web pages, in a real browser."""
+
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.sample_farm import CHANNELS, make_sample_farm
+from support.server import serving
+from support.stores import orders
+from support.wheels import make_wheel
+from wheelfarm.archs import Arch
+from wheelfarm.names import Channel
+from wheelfarm.store import Verification, curate
+
+pytestmark = pytest.mark.slow
+expect.set_options(timeout=30_000)
+
+OFFLINE = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+TURING = Channel.parse("cu128-torch2.8.0-t4")
+MARKUP = "</pre></code><img src=x id=intruder><script>document.title='ran'</script>\"'>"
+
+
+@pytest.fixture(scope="module")
+def farm(tmp_path_factory):
+    """The sample farm behind a token and a prefix, with markup in every text that comes from outside."""
+    folder = tmp_path_factory.mktemp("farm")
+    store = make_sample_farm(folder)
+    store.add_channel(TURING, [Arch(75)])
+    record = {"marked-1.0.dist-info/wheelfarm.json": json.dumps({"format": 1, "inputs": {MARKUP: [MARKUP, "\ud800"]}})}
+    path = make_wheel(folder, "marked", files=record, requires=[MARKUP], metadata=[f"Summary: {MARKUP}"])
+    wheel = store.add_wheel(TURING, path, attachments={"log": MARKUP.encode()})
+    store.record_verification(TURING, wheel, Verification(card=MARKUP, driver=MARKUP, detail=MARKUP, passed=False))
+    curate.yank(store, TURING, [path.name], MARKUP)
+    store.add_wheel(TURING, make_wheel(folder, "old-kernel"))
+    long_log = b"the start\n" + b"\x1b[31mred\x1b[0m \xff\n" * 20_000 + MARKUP.encode()
+    store.record_failure(orders({"3.12": "a"}, package="marked", channel=TURING)[0], MARKUP, long_log)
+    token = store.tokens.create("browser")
+    with serving(store, "--root-path", "/farm") as server:
+        yield server.url, token
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "these tests need chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[f"--{flag}" for flag in OFFLINE.split()])
+
+
+@pytest.fixture
+def visit(browser, farm):
+    """Open the front page. At the end, nothing may have been blocked, have failed or have come from elsewhere."""
+    url, token = farm
+    faults = []
+
+    def open_page(**options):
+        page = browser.new_page(http_credentials={"username": "me", "password": token}, **options)
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+        assert "default-src 'none'" in page.goto(url).headers["content-security-policy"]
+        return page
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert faults == []
+
+
+def choose(page, name, value):
+    with page.expect_navigation():
+        page.select_option(f"select[name={name}]", value)
+
+
+def chips(page, package):
+    row = page.locator("tbody tr", has_text=package).first
+    return [chip.get_attribute("class").split()[1] for chip in row.locator(".chip").all()]
+
+
+def test_the_grid_leads_to_each_jobs_page(visit):
+    page = visit()
+    assert chips(page, "flash-attn") == ["published"] * 5 + ["failed"] + ["published"] * 3
+    assert chips(page, "mamba-ssm") == ["skipped"] * 3 + ["published"] * 6
+
+    page.locator("a.chip.failed").first.click()
+    expect(page.locator("main")).to_contain_text("nvcc was killed")
+    page.go_back()
+    page.locator("a.chip.published").first.click()
+    for section, text in {"audit": "symbols resolve", "verification": "H100", "inputs": "sdist", "log": "nvcc"}.items():
+        expect(page.locator(f"#{section}")).to_contain_text(text)
+    with page.expect_download() as download:
+        page.get_by_text("Download").click()
+    assert download.value.suggested_filename.startswith("causal_conv1d-1.5.3.post1+cu130")
+
+
+def test_the_picker_gives_the_lines_of_the_channel_that_fits(visit, farm):
+    page = visit(permissions=["clipboard-read", "clipboard-write"])
+    choose(page, "torch", "2.9.1")
+    assert page.locator("[name=package]:checked").count() == 3
+    assert "flash-attn" not in page.inner_text("#lines-uv"), "it failed on the newest Python"
+
+    choose(page, "python", "3.11")
+    with page.expect_navigation():
+        page.get_by_label("mamba-ssm").click()
+    page.get_by_text("pip", exact=True).click()
+    page.get_by_text("Copy").click()
+    expect(page.get_by_text("Copied")).to_be_visible()
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert f"--index-url {farm[0]}{CHANNELS[1]}/all/" in copied
+    assert ("flash-attn==2.8.3" in copied, "mamba" in copied) == (True, False)
+
+    choose(page, "torch", "2.8.0")
+    choose(page, "gpu", "sm_75")
+    assert f"old-kernel==1.0 --index-url {farm[0]}{TURING}/all/" in page.locator("pre:visible").inner_text()
+
+
+def test_the_picker_works_without_scripts(visit):
+    page = visit(java_script_enabled=False)
+    page.select_option("select[name=torch]", "2.8.0")
+    page.get_by_text("Ray", exact=True).click()
+    page.get_by_text("Show the lines").click()
+    expect(page.locator("pre:visible")).to_contain_text(f"{CHANNELS[0]}/all/")
+
+
+def test_outside_text_stays_text_and_every_page_fits_a_phone(visit):
+    page = visit(viewport={"width": 360, "height": 700}, color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 21, 19)"
+    links = ["a.brand", "a.chip.yanked", f"nav a:has-text('{TURING}')", "a[href^='jobs/']"]
+    for link, copies in zip(links, (0, 9, 1, 2), strict=True):
+        with page.expect_navigation():
+            page.click(link)
+        assert page.text_content("main").count(MARKUP[:30]) == copies
+        assert (page.locator("#intruder").count(), page.title() == "ran") == (0, False)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    assert not any(text in page.inner_text("pre.log") for text in ("the start", "[31m"))
+    whole = page.request.get(page.get_by_text("Whole log").evaluate("link => link.href"))
+    assert whole.body().startswith(b"the start")
+    assert whole.headers["content-type"].startswith("text/plain")
+    assert whole.headers["x-content-type-options"] == "nosniff"
