@@ -13,7 +13,6 @@ from wheelfarm.builder.engines import start_engine
 from wheelfarm.builder.settings import Settings
 from wheelfarm.compile.tally import Tally
 from wheelfarm.job import Job
-from wheelfarm.matrix.planner import plan
 from wheelfarm.toolchain.environments import provide
 
 
@@ -57,8 +56,7 @@ class Bench:
 @pytest.fixture(scope="session")
 def canary_job(tmp_path_factory, cache):
     folder = tmp_path_factory.mktemp("job")
-    Farm(folder, cache, folder).write_matrix({"wheelfarm-canary": {"path": CANARY}})
-    return plan(folder / "matrix.yaml", cache=cache).jobs[0]
+    return Farm(folder, cache, folder).write_matrix({"wheelfarm-canary": {"path": CANARY}}).plan().jobs[0]
 
 
 @pytest.fixture

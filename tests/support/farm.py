@@ -1,12 +1,16 @@
 """A folder with a matrix and a store, in which real builds run."""
 
 import json
+import os
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from support.cli import REPO, wheelfarm
+from support.cli import BIN, REPO, run
+from wheelfarm.matrix.planner import plan
 from wheelfarm.names import Channel
 from wheelfarm.store import open_store
+from wheelfarm.toolchain import conda
 
 CANARY = REPO / "kernels" / "canary"
 CHANNEL = "cu128-torch2.8.0-a100"
@@ -17,6 +21,7 @@ class Farm:
     folder: Path
     cache: Path
     compile_cache: Path
+    program: Path = BIN / "wheelfarm"
 
     @property
     def store(self):
@@ -39,7 +44,19 @@ class Farm:
         return self
 
     def run(self, *args, env=None, **options):
-        return wheelfarm(*args, cwd=self.folder, env={**self.env, **(env or {})}, **options)
+        return run(self.program, *args, cwd=self.folder, env={**self.env, **(env or {})}, **options)
+
+    def start(self, *argv, env=None, **options):
+        """Start a program with this farm's variables, and do not wait for it."""
+        variables = {name: str(value) for name, value in {**os.environ, **self.env, **(env or {})}.items()}
+        return subprocess.Popen(list(map(str, argv)), cwd=self.folder, env=variables, text=True, **options)
+
+    def plan(self, **options):
+        return plan(self.folder / "matrix.yaml", cache=self.cache, **options)
+
+    def interpreter(self, job):
+        """A Python of the job's version, whichever one runs the tests."""
+        return conda.install(job.interpreter, self.cache) / "bin" / "python"
 
     def build(self, *args, **options):
         """Build, and return the report of each job."""

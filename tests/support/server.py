@@ -45,9 +45,9 @@ class Server:
 
 
 @contextmanager
-def serving(store, *options, port=0, env=None):
+def serving(store, *options, port=0, env=None, program=BIN / "wheelfarm"):
     """Serve a store, given as a location or a `Store`. `options` are further arguments of `wheelfarm serve`."""
-    argv = [BIN / "wheelfarm", "serve", "--store", getattr(store, "location", store), "--port", port, *options]
+    argv = [program, "serve", "--store", getattr(store, "location", store), "--port", port, *options]
     environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
     with (
         tempfile.NamedTemporaryFile(prefix="wheelfarm-serve-", suffix=".log") as log,

@@ -1,0 +1,48 @@
+"""The supported packages, built in full, installed through the index and imported. The compile cache resumes a run."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.cli import BIN, run
+from support.farm import Farm
+from support.server import serving
+
+pytestmark = pytest.mark.packages
+
+BUILDS = [
+    "causal-conv1d-1.5.3.post1-cp311-cu124-torch2.6.0-a100",
+    "causal-conv1d-1.5.3.post1-cp311-cu128-torch2.8.0-a100",
+    "mamba-ssm-2.2.6.post3-cp311-cu128-torch2.8.0-a100",
+    "transformer-engine-torch-2.8.0-cp311-cu128-torch2.8.0-a100",
+    "causal-conv1d-1.7.0-cp311-cu132-torch2.16.0-h100",
+    "mamba-ssm-2.3.2.post1-cp311-cu132-torch2.16.0-h100",
+    "flash-attn-2.8.3.post2-cp311-cu132-torch2.16.0-h100",
+    "transformer-engine-torch-2.21.0-cp311-cu132-torch2.16.0-h100",
+    "flash-attn-2.8.3-cp311-cu128-torch2.8.0-a100",
+]
+# What to ask uv for, and what to import. `import mamba_ssm` needs a GPU driver.
+USES = {
+    "causal-conv1d": ("causal-conv1d", "causal_conv1d"),
+    "mamba-ssm": ("mamba-ssm", "selective_scan_cuda"),
+    "flash-attn": ("flash-attn", "flash_attn"),
+    "transformer-engine-torch": ("transformer-engine[pytorch]", "transformer_engine.pytorch"),
+}
+
+
+@pytest.mark.parametrize("job_id", BUILDS)
+def test_it_builds_installs_and_imports(job_id, tmp_path, cache):
+    shutil.copy(Path(__file__).with_name("matrix.yaml"), tmp_path)
+    farm = Farm(tmp_path, cache, cache / "compile")
+    (job,) = farm.build("--only", job_id)
+    assert job["compile"]["uncached"] == []
+
+    name, module = USES[job["package"]]
+    project, python = tmp_path / "project", farm.interpreter(farm.plan(only=[job_id]).jobs[0])
+    run(BIN / "uv", "init", "--bare", "--name", "trainer", "--python", python, project)
+    with serving(farm.store) as server:
+        options = ["--index", server.index(job["channel"]), "--python", python, "--no-build-package", job["package"]]
+        run(BIN / "uv", "add", f"{name}=={job['version']}", *options, cwd=project)
+    version = run(project / ".venv/bin/python", "-c", f"import torch, {module}; print(torch.__version__)").stdout
+    assert version.splitlines()[-1] == f"{job['torch']}+cu{job['cuda'].replace('.', '')}"
