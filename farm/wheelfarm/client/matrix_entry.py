@@ -16,6 +16,7 @@ def matrix_entry(
     gpu_set: str | None,
     archs: Iterable[Arch],
     packages: Mapping[str, str],
+    plain: bool = False,
     platform: str = "x86_64",
 ) -> str:
     """Indented YAML. What is not known is left out, so that the farm's own choice stands."""
@@ -29,5 +30,6 @@ def matrix_entry(
         made_up = "".join(name.replace("_", "").removesuffix("+PTX") for name in names)
         lines.append(f"gpus: {{{gpu_set or made_up}: [{', '.join(names)}]}}")
     if packages:
-        lines += ["packages:", *(f'  {name}: "{version}"' for name, version in sorted(packages.items()))]
+        entry = '{{version: "{}", plain_version: true}}' if plain else '"{}"'
+        lines += ["packages:", *(f"  {name}: {entry.format(version)}" for name, version in sorted(packages.items()))]
     return textwrap.indent("\n".join(lines), "    ")

@@ -35,7 +35,8 @@ class Change:
         return self.before != self.after
 
     def diff(self) -> str:
-        lines = unified_diff(self.before.splitlines(), self.after.splitlines(), *[str(self.path)] * 2, lineterm="")
+        name = str(self.path)
+        lines = unified_diff(self.before.splitlines(), self.after.splitlines(), name, name, lineterm="")
         return redact("\n".join(lines))
 
     def write(self) -> None:

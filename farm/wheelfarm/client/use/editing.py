@@ -47,7 +47,9 @@ def _set(blocks: list[Block], keys: Keys, value: Any, remark: str | None) -> Non
         for table in value:
             insert(blocks, _place_for(blocks, keys), _array_block(keys, table))
         return
-    if owner is None and (owner := above[0]).keys != keys[:-1]:
+    if owner is None and above[0].keys == keys[:-1]:
+        owner = above[0]
+    elif owner is None:
         owner = Block.new(keys[:-1])
         insert(blocks, _place_for(blocks, owner.keys), owner)
     _set_in_body(owner, keys[len(owner.keys) :], value, remark)

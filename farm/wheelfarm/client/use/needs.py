@@ -107,7 +107,7 @@ class Branch:
         groups = frozenset(self.project.requirements.groups) - {s.name for s in self.rivals if s.kind == "group"}
         return Selection(python, self.platform, extras, groups)
 
-    def _listed(self, dependencies: Iterable[Dependency], python: str) -> list[Dependency]:
+    def applying(self, dependencies: Iterable[Dependency], python: str) -> list[Dependency]:
         """Those that apply, each with the one source that applies."""
         selection = self._selection(python)
         return [
@@ -120,10 +120,10 @@ class Branch:
         requirements = self.project.requirements
         listed = [
             found
-            for found in self._listed(requirements.dependencies + requirements.constraints, python)
+            for found in self.applying(requirements.dependencies + requirements.constraints, python)
             if found.name == "torch" and (self.section is None or section_of(found) in (None, self.section))
         ]
-        listed = [found for found in self._listed(requirements.overrides, python) if found.name == "torch"] or listed
+        listed = [found for found in self.applying(requirements.overrides, python) if found.name == "torch"] or listed
         specifier = SpecifierSet()
         for found in listed:
             specifier &= SpecifierSet(f"=={found.pinned.public}") if found.pinned else without_local(found.specifier)
@@ -150,11 +150,11 @@ class Branch:
         # An extra that includes one of the rivals repeats that rival's lines.
         foreign = {(d.name, d.place) for d in requirements.dependencies if section_of(d) in self.rivals}
         foreign -= {(d.name, d.place) for d in requirements.dependencies if section_of(d) == self.section}
-        listed = [d for d in self._listed(requirements.dependencies, python) if (d.name, d.place) not in foreign]
+        listed = [d for d in self.applying(requirements.dependencies, python) if (d.name, d.place) not in foreign]
         found = [need for dependency in listed for need in (dependency, *implied(dependency)) if need.name in packages]
         hidden = packages - {need.name for need in found}
         found += [Dependency(d.name, d.place) for d in self.locked(python) if d.name in hidden]
-        limits = self._listed(requirements.constraints, python)
+        limits = self.applying(requirements.constraints, python)
         return [_limited(need, limits) for need in found]
 
 

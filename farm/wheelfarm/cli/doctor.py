@@ -1,0 +1,74 @@
+"""`wheelfarm doctor`: say what is wrong with an environment, and the fix."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wheelfarm.cli.options import JsonOption, print_json
+from wheelfarm.client.catalogue import Address, Catalogue, fetch_catalogue
+from wheelfarm.client.doctor import report
+from wheelfarm.client.doctor.environment import Environment
+from wheelfarm.client.doctor.examination import examine
+from wheelfarm.client.doctor.findings import Level
+from wheelfarm.client.doctor.machine import Gpu
+from wheelfarm.client.doctor.remedies import Remedies
+from wheelfarm.client.project import Project, find_pyproject, read_project
+from wheelfarm.errors import InputError, WheelfarmError
+
+
+def command(
+    python: Annotated[
+        str | None,
+        typer.Option(metavar="EXE", show_default="the project's, else the active one", help="The interpreter."),
+    ] = None,
+    gpu: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ARCH", show_default="this machine's", help="A GPU, as A100 or sm_80. Repeatable."),
+    ] = None,
+    index: Annotated[
+        str | None, typer.Option(metavar="URL", envvar="WHEELFARM_INDEX", help="A farm in which to look for fixes.")
+    ] = None,
+    project: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", show_default="the nearest pyproject.toml", help="The project's folder or file."),
+    ] = None,
+    timeout: Annotated[int, typer.Option(metavar="SECONDS", min=1, help="The time that one import may take.")] = 180,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what is wrong with an environment's torch extensions, and the fix. Exits 1 on a fault."""
+    gpus = tuple(Gpu.parse(name) for names in gpu or () for name in names.split(","))
+    address = Address.parse(index) if index else None
+    environment = Environment.find(python, gpus, read_project(project) if project else _nearest_project())
+    if not as_json:
+        print(report.environment_text(environment), flush=True)
+    remedies = Remedies(environment, _catalogue(address, environment.project) if address else None)
+    if remedies.catalogue and not as_json:
+        print(report.channel_text(remedies), flush=True)
+    verdicts = examine(remedies, timeout)
+    if as_json:
+        print_json(report.as_json(remedies, verdicts))
+    else:
+        print(f"\n{report.verdicts_text(verdicts)}")
+    if any(verdict.level is Level.FAULT for verdict in verdicts):
+        raise typer.Exit(1)
+
+
+def _nearest_project() -> Project | None:
+    """A file that nobody named does not stop the examination."""
+    try:
+        return read_project(path) if (path := find_pyproject(Path())) else None
+    except InputError as error:
+        print(f"warning: the project is left out. {error}", file=sys.stderr)
+        return None
+
+
+def _catalogue(address: Address, project: Project | None) -> Catalogue | None:
+    """A farm that is down must not stop the job that this command guards."""
+    names = [name for name, other in project.farm_indexes.items() if other.server == address.server] if project else []
+    try:
+        return fetch_catalogue(address, names)
+    except WheelfarmError as error:
+        print(f"warning: the index is left out. {error}", file=sys.stderr)
+        return None

@@ -1,0 +1,1 @@
+"""`wheelfarm doctor`: what is wrong with another interpreter's torch extensions, and how to mend it."""

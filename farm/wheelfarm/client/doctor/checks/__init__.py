@@ -1,0 +1,1 @@
+"""The checks. Each module's functions yield findings."""

@@ -1,0 +1,119 @@
+"""Whether the device code runs on the GPUs, and the driver runs the CUDA."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from wheelfarm.archs import Arch
+from wheelfarm.client.doctor.environment import Environment
+from wheelfarm.client.doctor.extensions import Extension
+from wheelfarm.client.doctor.findings import Finding, Fix, Level
+from wheelfarm.client.doctor.installed import Torch
+from wheelfarm.client.doctor.machine import Gpu
+from wheelfarm.client.doctor.remedies import Remedies
+from wheelfarm.wheels.fatbin import DeviceCode, merged
+
+_SYMPTOM = 'It imports, and its first kernel fails with "no kernel image is available".'
+_GENERATIONS = {
+    7: "Volta or Turing",
+    8: "Ampere or Ada",
+    9: "Hopper",
+    10: "Blackwell",
+    11: "Blackwell",
+    12: "Blackwell",
+}
+
+
+def device_code(extension: Extension) -> DeviceCode:
+    return merged([code for library in extension.libraries + extension.companions for code in library.device_code])
+
+
+def check_extension(extension: Extension, remedies: Remedies) -> Iterator[Finding]:
+    code, environment = device_code(extension), remedies.environment
+    for gpu in environment.gpus if code.targets else ():
+        if limits := _limits(extension, gpu, environment):
+            cause = f"It cannot run on {gpu} at all, however it is built: {'; '.join(limits)}."
+            remove = remedies.pip("uninstall", extension.name)
+            yield Finding("unsupported-gpu", cause, Fix("Use another GPU, or do without the package.", remove))
+        elif not code.runs_on(gpu.arch):
+            yield Finding("no-kernel-image", _not_covered(code, gpu), remedies.replacement(extension.package))
+        elif not code.has_machine_code_for(gpu.arch):
+            yield _only_ptx(gpu, environment, remedies.replacement(extension.package))
+        else:
+            yield from _partly_covered(extension, gpu, remedies.replacement(extension.package))
+
+
+def _limits(extension: Extension, gpu: Gpu, environment: Environment) -> list[str]:
+    """The recipe's limits that hold for this GPU, and that no other target for it escapes."""
+
+    def limits(*archs: Arch) -> set[str]:
+        target = environment.target(extension.package.public_version, archs)
+        return set(extension.recipe.limits(target)) if target else set()
+
+    general = limits()
+    return sorted(limits(gpu.arch) - general) if limits(Arch(gpu.arch.major * 10)) - general else []
+
+
+def _not_covered(code: DeviceCode, gpu: Gpu) -> str:
+    archs = code.machine_code | code.ptx
+    generations = {_GENERATIONS.get(arch.major) for arch in archs}
+    only = f"{name} only " if len(generations) == 1 and (name := generations.pop()) else ""
+    cause = f"This build cannot run on {gpu} at all: it is for {only}({', '.join(code.targets)}). {_SYMPTOM}"
+    if all(arch.suffix for arch in archs):
+        cause += " It uses instructions that no other GPU has, so a rebuild helps only if it has kernels without them."
+    return cause
+
+
+def _only_ptx(gpu: Gpu, environment: Environment, fix: Fix) -> Finding:
+    cause = f"For {gpu} it has only PTX, which the driver compiles at each first use."
+    driver, cuda = environment.driver.cuda, environment.torch and environment.torch.cuda
+    if driver and cuda and driver < cuda:
+        return Finding("ptx-too-new", f"{cause} This driver knows CUDA {driver}, and not the PTX of CUDA {cuda}.", fix)
+    return Finding("only-ptx", f"{cause} That is slow, and needs a driver as new as its CUDA.", fix, Level.WARNING)
+
+
+def _partly_covered(extension: Extension, gpu: Gpu, fix: Fix) -> Iterator[Finding]:
+    for library in extension.libraries:
+        if library.device_code and not (code := merged(library.device_code)).runs_on(gpu.arch):
+            cause = f"{library.path} is only for {', '.join(code.targets)}, so that part does not run on {gpu}."
+            yield Finding("partly-covered", cause, fix, Level.WARNING)
+
+
+def check_torch(torch: Torch, targets: list[str], remedies: Remedies) -> Iterator[Finding]:
+    gpus = remedies.environment.gpus
+    if gpus and torch.cuda is None:
+        command = remedies.pip("install", "--force-reinstall", f"torch=={torch.version.public}")
+        cause = f"It was built without CUDA, so it cannot use {gpus[0]}."
+        yield Finding("no-cuda", cause, Fix("Install a torch with CUDA.", command))
+    code = DeviceCode(_archs(targets, "sm_"), _archs(targets, "compute_"))
+    for gpu in gpus:
+        if code.targets and not code.runs_on(gpu.arch):
+            newer = gpu.arch > max(code.machine_code | code.ptx)
+            command = remedies.add(f"torch{'>' if newer else '<'}{torch.version.public}")
+            fix = Fix(f"Take a torch for {'a newer' if newer else 'an older'} CUDA, and extensions to match.", command)
+            yield Finding("no-kernel-image", f"Its own kernels are for {', '.join(code.targets)}, not {gpu}.", fix)
+
+
+def _archs(targets: list[str], prefix: str) -> frozenset[Arch]:
+    found = (re.fullmatch(rf"{prefix}([0-9]+)([af]?)", target) for target in targets)
+    return frozenset(Arch(int(match[1]), match[2]) for match in found if match)
+
+
+def check_driver(remedies: Remedies) -> Iterator[Finding]:
+    driver, torch = remedies.environment.driver, remedies.environment.torch
+    if torch and torch.cuda and driver.is_too_old_for(torch.cuda):
+        oldest = torch.cuda.oldest_driver
+        cause = f"The driver ({driver}) is too old for {torch}, which needs {oldest} or newer. torch will see no GPU."
+        python = str(remedies.environment.interpreter.executable)
+        words = ["uv", "pip", "install", "--python", python, "--reinstall-package", "torch", "--torch-backend", "auto"]
+        advice = (
+            f"Have the driver upgraded to {oldest} or newer. Or take a torch that it runs, and extensions to match:"
+        )
+        yield Finding("old-driver", cause, Fix(advice, shlex.join([*words, "torch"])))
+    if driver.error:
+        level = Level.UNCHECKED if remedies.environment.named_gpus else Level.WARNING
+        fix = Fix(
+            "On a GPU host, reboot or have the driver reinstalled. On a login node, name the GPU.",
+            "wheelfarm doctor --gpu A100",
+        )
+        yield Finding("driver-error", driver.error, fix, level)

@@ -1,0 +1,85 @@
+"""What an extension says that it was built for. One that loads beside another torch can still compute garbage."""
+
+from collections.abc import Iterator
+
+from wheelfarm.audit import linking
+from wheelfarm.client.doctor.extensions import Extension
+from wheelfarm.client.doctor.findings import Finding, Fix, Level
+from wheelfarm.client.doctor.installed import Torch
+from wheelfarm.client.doctor.labels import Label
+from wheelfarm.client.doctor.remedies import Remedies
+from wheelfarm.client.requirements import marker_environment, urls
+from wheelfarm.errors import WheelfarmError
+from wheelfarm.wheels import record
+
+_GARBAGE = "Even where it loads, it can crash or compute wrong numbers."
+_LEFT_BEHIND = "Its version is the same in every channel, so the installer kept it when the channel changed."
+
+
+def check(extension: Extension, torch: Torch, remedies: Remedies) -> Iterator[Finding]:
+    fix = remedies.replacement(extension.package)
+    if extension.package.text(record.FILENAME):
+        yield from _recorded(extension, torch, remedies, fix)
+    elif cause := _labelled(extension, torch) or _pinned(extension, torch, remedies):
+        yield Finding("other-torch", f"{cause} {_GARBAGE}", fix)
+    yield from _renamed(extension, fix)
+
+
+def _recorded(extension: Extension, torch: Torch, remedies: Remedies, fix: Fix) -> Iterator[Finding]:
+    try:
+        inputs = record.Record.from_bytes(extension.package.text(record.FILENAME).encode()).inputs
+        version, cuda, gpu_set = (
+            inputs["torch"]["version"].partition("+")[0],
+            inputs["torch"]["cuda"],
+            inputs.get("gpus"),
+        )
+    except (WheelfarmError, LookupError, TypeError, AttributeError) as error:
+        yield Finding("record", f"What it was built for cannot be read: {error}", fix, Level.UNCHECKED)
+        return
+    plain = "+" not in extension.package.version
+    project = remedies.environment.own_project
+    sets = {address.channel.gpus for address in project.farm_indexes.values() if address.channel} if project else set()
+    if (version, cuda) != (torch.version.public, str(torch.cuda)):
+        cause = f"It was built for torch {version} (CUDA {cuda}), and here is {torch}."
+        yield Finding("stale" if plain else "other-torch", " ".join([cause, *[_LEFT_BEHIND] * plain, _GARBAGE]), fix)
+    elif plain and gpu_set and sets and gpu_set not in sets:
+        cause = f"It was built for the GPU set {gpu_set}, and the project uses {', '.join(sorted(sets))}."
+        yield Finding("stale", f"{cause} {_LEFT_BEHIND}", fix)
+
+
+def _labelled(extension: Extension, torch: Torch) -> str | None:
+    # A library that uses only torch's C interface is made to outlive releases.
+    symbols = (symbol for library in extension.libraries for symbol in library.imports)
+    if not any(symbol.startswith("_Z") and linking.is_torch_symbol(symbol) for symbol in symbols):
+        return None
+    named = urls.name_and_version(extension.package.origin.get("url", ""))
+    for version in (urls.parse_version(extension.package.version), named and named[1]):
+        if not (label := Label.of(version)).fits(torch.version):
+            return f"Its wheel ({version}) is for torch {label.torch_text}, and here is {torch}."
+    return None
+
+
+def _pinned(extension: Extension, torch: Torch, remedies: Remedies) -> str | None:
+    interpreter = remedies.environment.interpreter
+    here = {**marker_environment(interpreter.python, interpreter.machine), "extra": ""}
+    for requirement in extension.package.torch_requirements:
+        applies = requirement.marker is None or requirement.marker.evaluate(here)
+        if applies and not requirement.specifier.contains(torch.version, prereleases=True):
+            shown = ",".join(sorted(str(clause) for clause in requirement.specifier if clause.operator != "!="))
+            return f"It was made for torch{shown}, with the CUDA of its own build, and here is {torch}."
+    return None
+
+
+def _renamed(extension: Extension, fix: Fix) -> Iterator[Finding]:
+    package = extension.package
+    url = package.origin.get("url", "")
+    named = urls.name_and_version(url) if urls.filename(url).endswith(".whl") else None
+    if named and named[1] != urls.parse_version(package.version):
+        yield Finding("renamed", renamed_cause(str(named[1]), package.version), fix, Level.WARNING)
+
+
+def renamed_cause(in_name: str, in_metadata: str) -> str:
+    return (
+        f"The wheel was renamed: its name says {in_name} and its metadata {in_metadata}. From an index or a folder of "
+        'wheels, pip refuses it with "has inconsistent version".'
+    )

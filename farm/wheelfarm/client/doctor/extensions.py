@@ -1,0 +1,134 @@
+"""Finding the torch extensions among the installed distributions."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from packaging.utils import canonicalize_name
+
+from wheelfarm.audit.linking import uses_torch
+from wheelfarm.client import known
+from wheelfarm.client.doctor.installed import Installed
+from wheelfarm.plugins import packages_with_recipes, recipe_for
+from wheelfarm.recipe import Recipe
+from wheelfarm.wheels import record
+from wheelfarm.wheels.elf import MAGIC, BinaryError, ElfFile
+from wheelfarm.wheels.library import Library, read_library
+
+_DYNAMIC_SECTION = 6
+_TRACES_OF_TORCH = (b"libtorch", b"libc10", b"_ZN3c10", b"_ZN2at", b"_ZN5torch", b"aoti_torch_")
+_COMPILED_NAME = r"(?:_C|\w+_(?:C|cuda))\b"
+# Only an import that is not indented is sure to be no optional one.
+_IMPORTS_COMPILED = re.compile(
+    rf"^(?:(?:import|from) (?!torch\b)[\w.]*?\b{_COMPILED_NAME}|from \. import {_COMPILED_NAME})", re.MULTILINE
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Extension:
+    package: Installed
+    libraries: tuple[Library, ...]
+    unreadable: Mapping[str, str]
+    """Why, for each library that is missing or damaged."""
+    companions: tuple[Library, ...] = ()
+    """The libraries of other distributions that hold its kernels."""
+
+    @property
+    def name(self) -> str:
+        return self.package.name
+
+    @property
+    def recipe(self) -> Recipe:
+        return recipe_for(self.name)
+
+    @property
+    def is_suspect_only(self) -> bool:
+        """It has no library, and only its import can tell whether it should."""
+        return not (self.libraries or self.unreadable or self.recipe.modules or self.package.text(record.FILENAME))
+
+    @cached_property
+    def entry_points(self) -> list[Library]:
+        """The libraries that use torch and that Python loads. Those that they need come with them."""
+        needed = {name for library in self.libraries for name in library.needed}
+        outermost = [
+            each for each in self.libraries if each.is_python_module or not needed & {each.filename, each.soname}
+        ]
+        return [each for each in outermost if uses_torch(each) or each.is_python_module or each.device_code]
+
+    @property
+    def imports(self) -> list[str]:
+        return list(self.recipe.imports) or _packages(self.package, {each.path for each in self.libraries})
+
+
+def find_extensions(installed: Mapping[str, Installed]) -> list[Extension]:
+    candidates = (package for name, package in sorted(installed.items()) if not _is_torch_itself(name))
+    return [_read(package, installed) for package in candidates if _is_extension(package)]
+
+
+def _is_torch_itself(name: str) -> bool:
+    return name == "torch" or name.startswith(known.CUDA_LIBRARY_PREFIXES)
+
+
+def _library_files(package: Installed) -> dict[str, Path]:
+    return {path: file for path, file in package.files.items() if not path.endswith(".py")}
+
+
+def _is_extension(package: Installed) -> bool:
+    if package.name in packages_with_recipes() or package.text(record.FILENAME):
+        return True
+    traces = list(map(_mentions_torch, _library_files(package).values()))
+    if any(traces):
+        return True
+    return bool(package.torch_requirements) and (None in traces or (not traces and _imports_compiled_code(package)))
+
+
+def _mentions_torch(file: Path) -> bool | None:
+    """A quick look at the names in a library, or None if it is missing or damaged."""
+    try:
+        with file.open("rb") as stream:
+            if not MAGIC.startswith(stream.read(len(MAGIC))):
+                return False
+            names = ElfFile(stream).table(_DYNAMIC_SECTION)[1]
+    except (OSError, BinaryError):
+        return None
+    return any(trace in names for trace in _TRACES_OF_TORCH)
+
+
+def _imports_compiled_code(package: Installed) -> bool:
+    own = set(_packages(package, set()))
+    shallow = (file for path, file in package.files.items() if path.count("/") == 1 and path.partition("/")[0] in own)
+    return any(file.is_file() and _IMPORTS_COMPILED.search(file.read_text(errors="replace")) for file in shallow)
+
+
+def _packages(package: Installed, libraries: set[str]) -> list[str]:
+    """The top-level packages that hold a library or bear the distribution's name, which leaves out a stray `tests`."""
+    holders = {path.partition("/")[0] for path in libraries}
+    names = {found[1] for path in package.files if (found := re.fullmatch(r"(\w+)(/__init__)?\.py", path))}
+    return sorted(name for name in names if name in holders or canonicalize_name(name) == package.name)
+
+
+def _read(package: Installed, installed: Mapping[str, Installed]) -> Extension:
+    libraries, unreadable = [], {}
+    for path, file in _library_files(package).items():
+        try:
+            libraries.append(read_library(file, path))
+        except OSError as error:
+            unreadable[path] = f"it cannot be read ({error.strerror})"
+        except BinaryError as error:
+            # Linker scripts and the like also have such names.
+            if _mentions_torch(file) is not False:
+                unreadable[path] = str(error)
+    return Extension(package, tuple(libraries), unreadable, tuple(_companions(package, installed)))
+
+
+def _companions(package: Installed, installed: Mapping[str, Installed]) -> Iterator[Library]:
+    patterns = recipe_for(package.name).companion_libraries
+    for other in installed.values() if patterns else ():
+        for path, file in _library_files(other).items() if other is not package and other.name != "torch" else ():
+            if any(fnmatchcase(PurePosixPath(path).name, pattern) for pattern in patterns):
+                with suppress(OSError, BinaryError):
+                    yield read_library(file, path)
