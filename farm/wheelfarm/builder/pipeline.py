@@ -2,6 +2,7 @@
 
 import json
 import time
+import traceback
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -48,12 +49,14 @@ class Pipeline:
             try:
                 with log_file.open("w+b", buffering=0) as log, trees.scratch(self.engine.scratch) as scratch:
                     result = self._build(job, order, scratch, log, started)
-            except (WheelfarmError, OSError) as error:
+            except Exception as error:
                 children.raise_if_stopped()
-                result = JobResult(job, "failed", error=str(error), seconds=time.monotonic() - started)
+                # A fault in a recipe or in wheelfarm fails only this job, and needs its traceback.
+                reason = str(error) if isinstance(error, WheelfarmError | OSError) else traceback.format_exc()
+                result = JobResult(job, "failed", error=reason, seconds=time.monotonic() - started)
                 if not self.settings.shard:
                     with suppress(WheelfarmError, OSError):
-                        self.store.record_failure(order, str(error), log_file.read_bytes())
+                        self.store.record_failure(order, reason, log_file.read_bytes())
         outcome = f"{result.state} in {duration(result.seconds)}"
         self.progress.finish(job.id, f"{outcome}: {result.error.splitlines()[0]}" if result.error else outcome)
         return replace(result, log=log_file)

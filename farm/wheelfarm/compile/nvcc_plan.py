@@ -102,6 +102,9 @@ def _sort_commands(commands: list[Command], fixed: Callable[[str], str], per_arc
     )
     every_command = (plan.cudafe, plan.fatbinary, plan.host, *(p.cicc + p.ptxas for p in passes))
     unknown_files = any(KEEP_DIR in word for command in every_command for word in command)
+    # The project's flags are quoted in nvcc's listing, so it could have made up these names.
+    images = [name for one in passes for name in (one.ptx_in_fatbin, one.cubin_in_fatbin)]
+    unknown_files |= not all(re.fullmatch(r"unit(\.\w+)+", name) for name in images)
     if not passes or len(commands) != 4 + 3 * len(passes) or HOST_CODE not in plan.host or unknown_files:
         raise ValueError
     return plan

@@ -118,7 +118,11 @@ class Room:
 
 def scratch_parents(cache_dir: Path) -> tuple[Path, Path]:
     """Where sandboxed and unsandboxed rooms are made. Compilers see the second, so it avoids a cache path's spaces."""
-    return cache_dir / "tmp", Path(tempfile.gettempdir()) / f"wheelfarm-{os.getuid()}"
+    temporary = Path(tempfile.gettempdir()) / f"wheelfarm-{os.getuid()}"
+    temporary.mkdir(mode=0o700, exist_ok=True)
+    if temporary.lstat().st_uid != os.getuid():
+        raise WheelfarmError(f"{temporary} belongs to another user. Remove it, or set TMPDIR.")
+    return cache_dir / "tmp", temporary
 
 
 @contextmanager

@@ -86,7 +86,7 @@ def remove_tree(tree: Path) -> None:
 @contextmanager
 def scratch(parent: Path) -> Iterator[Path]:
     """A new directory in `parent`, removed afterwards, or by `sweep` if this process is killed."""
-    parent.mkdir(parents=True, exist_ok=True)
+    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with exclusive(parent / ".lock"):
         directory = Path(tempfile.mkdtemp(dir=parent))
         handle = os.open(directory, os.O_RDONLY)
