@@ -1,12 +1,12 @@
 """`wheelfarm init`: write a commented starter matrix, or derive one from a project."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from wheelfarm.cli.options import DEFAULT_CACHE, DEFAULT_MATRIX, CacheOption, MatrixOption
-from wheelfarm.cli.plan import print_warnings
 from wheelfarm.client.derive import Wishes, derive, matrix_text
 from wheelfarm.client.project import read_project
 from wheelfarm.errors import InputError
@@ -55,7 +55,7 @@ def command(
 
 def _derive(source: Path, wishes: Wishes, matrix: Path, cache: Path) -> None:
     derived = derive(read_project(source), wishes, cache)
-    print_warnings(derived.warnings)
+    sys.stderr.writelines(f"warning: {warning}\n" for warning in derived.warnings)
     if not derived.packages:
         print(f"{source} has no package that the farm can build, so {matrix} was not written.")
         return

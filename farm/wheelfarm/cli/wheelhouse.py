@@ -62,8 +62,10 @@ def command(
     if build and index:
         raise InputError("--build writes to a store, and so goes with --store, not with --index.")
     project, folder, cpu = read_project(files[0]), Folder(directory), platform_or_own(platform)
+    if not project.requirements.dependencies and not project.requirements.problems:
+        raise InputError(f"{project.path} names no package.")
     address = Address.parse(index) if index else None
-    chosen = choose_channel(channel, address and address.channel, project)
+    chosen = choose_channel(channel, address.channel if address else None, project)
     if address:
         stock = Stock.of_server(fetch_catalogue(address, project.farm_indexes), chosen, cache)
     else:

@@ -1,25 +1,15 @@
 """Changing matrix.yaml by inserting text, so that its comments, layout and encoding stay as they are."""
 
-import json
 import re
 import shutil
-from collections.abc import Mapping
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from wheelfarm.errors import InputError
 from wheelfarm.files import encoding_of, replacing
 from wheelfarm.matrix.document import fold
+from wheelfarm.matrix.flow import to_flow
 from wheelfarm.matrix.reader import Matrix, read_matrix
-
-
-def to_flow(value: object) -> str:
-    """A value as YAML on one line."""
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {to_flow(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(to_flow, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)
 
 
 def with_torch(matrix: Matrix, entry: object) -> Matrix:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from string import Template
 
 from wheelfarm.archs import Arch
-from wheelfarm.matrix.editing import to_flow
+from wheelfarm.matrix.flow import to_flow
 
 _TEMPLATE = Template("""\
 # wheelfarm builds one wheel for each combination of package, Python, torch and GPU set.

@@ -7,9 +7,9 @@ import shlex
 
 import pytest
 
-from support.cli import BIN, run
+from support.cli import BIN, run, wheelfarm
 from support.server import serving
-from support.stores import CHANNEL
+from support.stores import CHANNEL, make_store
 from support.upstream import linux_tag, wheel_bytes
 from support.wheels import make_wheel
 from wheelfarm.archs import Arch
@@ -169,9 +169,14 @@ def test_a_source_that_does_not_build_is_missing(site):
     assert "broken: version 1.0: building its wheel failed" in site.fill("broken", status=1).stderr
 
 
-def test_the_projects_hashes_are_kept_to(site):
+@pytest.mark.parametrize("index_gives_hashes", [True, False])
+def test_the_projects_hashes_are_kept_to(site, index_gives_hashes):
     pure = hashlib.sha256(site.index.files["/files/einops-0.8.0-py3-none-any.whl"]).hexdigest()
     site.index.wheel("einops", "0.8.0", tag=linux_tag(site.python))
+    if not index_gives_hashes:
+        site.index.links["/simple/einops/"] = {
+            name: f'href="/files/{name}"' for name in site.index.links["/simple/einops/"]
+        }
     assert "has a hash that the requirements give" in site.fill(f"einops --hash=sha256:{'0' * 64}", status=1).stderr
     site.fill(f"einops==0.8.0 --hash=sha256:{pure}")
     assert (site.house / "einops-0.8.0-py3-none-any.whl").exists()
@@ -207,3 +212,36 @@ def test_an_index_that_does_not_answer_is_not_taken_for_a_missing_package(site):
     site.index.statuses["/simple/einops"] = 500
     done = site.fill("flash-attn", status=1)
     assert "500" in done.stderr and "--exclude" not in done.stderr
+
+
+def test_local_find_links(site):
+    make_wheel(site.folder / "vendor é", "vendored", "1", tag="py3-none-any")
+    site.fill("--find-links 'vendor é'\nvendored")
+    assert site.pins == TORCH | {"vendored": "1"}
+
+
+@pytest.mark.parametrize("command", ["wheelhouse", "init"])
+def test_the_command_starts_without_the_heavy_libraries(command):
+    modules = run(BIN / "python", "-c", f"import sys, wheelfarm.cli.{command}; print(*sys.modules)").stdout.split()
+    assert not {"pydantic", "requests", "boto3", "rattler", "pypi_simple"} & set(modules)
+
+
+def test_an_empty_file_is_refused(site):
+    assert "names no package" in site.fill("# a failed export\n", status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_real_frozen_stack_lacks_three_builds_and_one_file(tmp_path, cache):
+    pins = "torch==2.8.0 flash_attn==2.8.3 causal_conv1d==1.5.3.post1 mamba-ssm==2.2.6.post3 transformers==4.55.4"
+    (tmp_path / "frozen.txt").write_text(
+        "\n".join([*pins.split(), "tools @ file:///nonexistent/tools-1-py3-none-any.whl"])
+    )
+    places = ("--store", make_store(tmp_path / "store").location, "--cache", cache, "--channel", CHANNEL)
+    done = wheelfarm("wheelhouse", "house", "-r", "frozen.txt", *places, "--json", cwd=tmp_path, status=1)
+    *builds, dead = json.loads(done.stdout)["missing"]
+    assert builds == [
+        "frozen.txt:3: causal-conv1d 1.5.3.post1 is not in the channel.",
+        "frozen.txt:2: flash-attn 2.8.3 is not in the channel.",
+        "frozen.txt:4: mamba-ssm 2.2.6.post3 is not in the channel.",
+    ]
+    assert dead.startswith("frozen.txt:6: tools: ") and dead.endswith("--exclude tools.")

@@ -10,7 +10,7 @@ from wheelfarm.client.derive.stacks import Derived, Stack, Torch
 from wheelfarm.client.requirements import urls
 from wheelfarm.client.resolution import Release
 from wheelfarm.client.resolution.releases import Location
-from wheelfarm.matrix.editing import to_flow
+from wheelfarm.matrix.flow import to_flow
 
 
 def matrix_text(derived: Derived, folder: Path) -> str:

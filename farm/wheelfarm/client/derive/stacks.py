@@ -14,8 +14,9 @@ from wheelfarm.client.derive.notes import no_longer_needed
 from wheelfarm.client.derive.wishes import Wishes, choices, choose_pythons
 from wheelfarm.client.project import Project
 from wheelfarm.client.requirements import Dependency, Place, Requirements, Selection, select, urls
+from wheelfarm.client.requirements.urls import build_in
 from wheelfarm.client.resolution import ConflictError, Offer, Release, Request, Resolution, resolve
-from wheelfarm.client.resolution.origins import build_in, is_general, public, torch_build
+from wheelfarm.client.resolution.origins import is_general, public, torch_build
 from wheelfarm.cuda import Cuda
 from wheelfarm.errors import InputError, WheelfarmError
 from wheelfarm.plugins import packages_with_recipes, recipe_for

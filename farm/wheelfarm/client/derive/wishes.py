@@ -9,6 +9,7 @@ from packaging.version import Version
 from wheelfarm.archs import Arch
 from wheelfarm.client.project import Project
 from wheelfarm.client.requirements import Requirements, urls
+from wheelfarm.client.use.needs import PYTHONS
 from wheelfarm.client.words import names, words
 from wheelfarm.errors import InputError
 from wheelfarm.matrix import starter
@@ -18,8 +19,6 @@ from wheelfarm.names import parse_python
 DEFAULT_PYTHON = "3.11"
 DEFAULT_GPU = "A100"
 MAX_CHOICES = 32
-
-PYTHONS = tuple(f"3.{minor}" for minor in range(9, 30))
 
 
 @dataclass(frozen=True)

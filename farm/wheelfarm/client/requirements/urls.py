@@ -10,6 +10,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_BUILD = re.compile(r"(?:^|/)(cu[0-9]{3}|cpu|xpu|rocm[0-9.]+)(?:/simple)?/?$")
 
 
 def absolute(location: str, folder: Path) -> str:
@@ -55,6 +56,12 @@ def from_uv_source(source: Mapping[str, str]) -> str | None:
         revision = source.get("rev") or source.get("tag") or source.get("branch")
         return "git+" + source["git"].removeprefix("git+") + (f"@{revision}" if revision else "") + fragment
     return source["url"] + fragment if "url" in source else None
+
+
+def build_in(text: str | None) -> str | None:
+    """The build of torch, such as `cu128` or `cpu`, that a local version or the URL of an index names."""
+    match = _BUILD.search(text or "")
+    return match[1] if match else None
 
 
 def redact(text: str) -> str:

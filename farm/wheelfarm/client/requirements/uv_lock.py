@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -111,7 +111,7 @@ def _marker(text: str) -> Marker:
 
 
 class _Graph:
-    def __init__(self, packages: list[_Package], projects: list[_Package]) -> None:
+    def __init__(self, packages: Sequence[_Package], projects: Sequence[_Package]) -> None:
         self.projects = {project["name"]: project for project in projects}
         self.by_name = defaultdict(list)
         for position, package in enumerate(packages):

@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -12,6 +13,7 @@ from wheelfarm.archs import Arch
 from wheelfarm.client.requirements import Place, Requirements, urls
 from wheelfarm.cuda import Cuda
 from wheelfarm.errors import InputError
+from wheelfarm.files import sha256_file
 from wheelfarm.upstream.downloads import download
 
 
@@ -35,6 +37,14 @@ class WheelFile:
                 shutil.copyfile(cached, target)
 
         return cls(filename, sha256, write)
+
+    def hashed(self) -> "WheelFile":
+        """With its hash, which takes a download where the index gives none."""
+        if self.sha256:
+            return self
+        with tempfile.TemporaryDirectory(prefix="wheelfarm-") as folder:
+            self.write(Path(folder, self.filename))
+            return replace(self, sha256=sha256_file(Path(folder, self.filename)))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Which index each of a project's packages comes from, once the farm has taken the place of others."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -10,19 +9,12 @@ from packaging.specifiers import SpecifierSet
 from wheelfarm.client import known
 from wheelfarm.client.catalogue import Address
 from wheelfarm.client.requirements import Dependency, Requirements
+from wheelfarm.client.requirements.urls import build_in
 from wheelfarm.client.resolution.model import Request
 from wheelfarm.errors import InputError
 from wheelfarm.upstream import Index, default_index
 from wheelfarm.upstream.index import File
 from wheelfarm.upstream.settings import without_credentials
-
-_BUILD = re.compile(r"(?:^|/)(cu[0-9]{3}|cpu|xpu|rocm[0-9.]+)(?:/simple)?/?$")
-
-
-def build_in(text: str | None) -> str | None:
-    """The build of torch, such as `cu128` or `cpu`, that a local version or the URL of an index names."""
-    match = _BUILD.search(text or "")
-    return match[1] if match else None
 
 
 def channel_of(url: str | None) -> Address | None:

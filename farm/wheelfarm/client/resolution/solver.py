@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from wheelfarm.client import known
 from wheelfarm.client.requirements import Dependency, Place, Source, urls
-from wheelfarm.client.resolution.model import ConflictError, Gap, Offer, Release, Request, Resolution
+from wheelfarm.client.resolution.model import ConflictError, Gap, Offer, Release, Request, Resolution, WheelFile
 from wheelfarm.client.resolution.origins import Origins, public
 from wheelfarm.client.resolution.releases import read_sdist, read_url
 from wheelfarm.client.resolution.shelf import Shelf
@@ -170,9 +170,9 @@ class _Solver:
     def _finish(self, chosen: Release) -> Release:
         """The real release, with only the wheels that the project's hashes admit."""
         release, hashes = self.shelf.real(chosen), self._hashes(chosen.name)
-        if release is not chosen or not hashes:
+        if release is not chosen or not hashes or not self.request.make_wheels:
             return release
-        wheels = tuple(wheel for wheel in release.wheels if not wheel.sha256 or f"sha256:{wheel.sha256}" in hashes)
+        wheels = tuple(wheel for wheel in map(WheelFile.hashed, release.wheels) if f"sha256:{wheel.sha256}" in hashes)
         if not wheels:
             reason = f"no wheel of {release.version} for this target has a hash that the requirements give."
             self.gaps[release.name] = Gap(release.name, self._asked(release.name)[0].place, reason)

@@ -1,6 +1,7 @@
 """One run of `uv pip compile`, and what can be learnt from it."""
 
 import html
+import os
 import re
 import sys
 import tempfile
@@ -81,7 +82,9 @@ def ask_uv(question: Question, request: Request, origins: Origins) -> Answer:
             doing="resolving requirements",
             # Credentials stay off the command line.
             env={
-                "UV_INDEX": " ".join([(folder / "index").as_uri(), *origins.further]),
+                "UV_INDEX": " ".join(
+                    [(folder / "index").as_uri(), *origins.further, *os.environ.get("UV_INDEX", "").split()]
+                ),
                 "UV_DEFAULT_INDEX": origins.default,
                 "RUST_LOG": "uv_resolver=debug",
             },

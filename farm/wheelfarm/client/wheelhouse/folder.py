@@ -131,6 +131,8 @@ class Folder:
         try:
             with replacing(path) as scratch:
                 wheel.write(scratch)
+                if wheel.sha256 not in (None, sha256_file(scratch)):
+                    raise WheelfarmError("it changed while it was fetched.")
         except WrongHashError:
             return f"{wheel.filename}: the download does not have the sha256 {wheel.sha256}."
         except WheelfarmError as error:
