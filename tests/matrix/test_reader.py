@@ -107,6 +107,7 @@ exclude:
     [
         ("", "a matrix is a mapping"),
         (CLEAN.replace("  a100", "\ta100"), "matrix.yaml:5: not valid YAML: the line holds a tab"),
+        (CLEAN + "exclude:\n  torch:\u00a02.9\n  gpus: a100\n", "line 9 holds a no-break space"),
         (CLEAN.replace("[sm_80]", "[sm_80"), "that starts on line 5"),
         (CLEAN + "exclude:\n  torch: >=2.9\n", "Put quotes around"),
         (CLEAN + "exclude:\n  torch: !=2.9\n", "Put quotes around"),

@@ -91,8 +91,10 @@ class Document:
         start = f"{self.path}:{number + 1}: not valid YAML"
         if "\t" in lines[number]:
             return f"{start}: the line holds a tab. Use spaces."
-        if "\N{NO-BREAK SPACE}" in lines[number]:
-            return f"{start}: the line holds a no-break space. Use plain spaces."
+        # A no-break space after a key joins the value to it, which shows only on the next line.
+        for index in (number, max(0, number - 1)):
+            if "\N{NO-BREAK SPACE}" in lines[index]:
+                return f"{start}: line {index + 1} holds a no-break space. Use plain spaces."
         opened = error.context_mark.line if error.context_mark else number
         context = f" ({error.context} that starts on line {opened + 1})" if opened != number else ""
         return f"{start}: {error.problem}{context}.{_QUOTE_IT * bool(re.search(r'[ ,[][>!*@]', lines[number]))}"
