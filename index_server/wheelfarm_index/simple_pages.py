@@ -54,7 +54,8 @@ def project_json(name: str, links: Sequence[Link]) -> str:
 
 def flat_html(channel: str, links: Sequence[Link]) -> str:
     """The page at `/{channel}/flat/`, for `--find-links`."""
-    return _html(f"Links for {channel}", (_anchor(link, "../") for link in links))
+    # uv ignores the yanked mark on such a page, and would install the wheel.
+    return _html(f"Links for {channel}", (_anchor(link, "../") for link in links if link.yanked is None))
 
 
 def _html(title: str, anchors: Iterable[str]) -> str:
