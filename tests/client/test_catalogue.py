@@ -89,5 +89,5 @@ def test_a_wrong_token_and_a_wrong_path(private, monkeypatch):
 def test_a_server_that_is_down(tmp_path):
     with serving(open_store(tmp_path)) as stopped:
         pass
-    with pytest.raises(WheelfarmError, match="cannot reach .*Connection refused"):
+    with pytest.raises(WheelfarmError, match=r"cannot reach .*Connection refused"):
         fetch_catalogue(Address.parse(stopped.url))

@@ -17,7 +17,7 @@ def record_file(name, version, *, torch, cuda="12.8", gpus="a100"):
 
 
 def private_python(prefix, folder):
-    """A copy of a cached interpreter. Outside the sandbox it rewrites its bytecode, which the cache takes for damage."""
+    """A copy of a cached interpreter. Run in place, it would rewrite bytecode, which the cache takes for damage."""
     link_tree(prefix, folder / "python")
     return folder / "python/bin/python3"
 

@@ -40,7 +40,7 @@ def venv(torch, make_venv, tmp_path_factory):
     for_312 = {"other_python/__init__.py": "", "other_python/_C.cpython-312-x86_64-linux-gnu.so": torch.extension()}
     load_ops = "import pathlib, torch\ntorch.ops.load_library(str(pathlib.Path(__file__).with_name('_C.so')))"
     renamed = wheel("renamed")
-    venv = make_venv(
+    return make_venv(
         wheel("healthy", requires=[]),
         wheel("ops", module=None, init=load_ops),
         wheel("old-abi", calls(TORCH_ERROR_OLD_ABI)),
@@ -68,7 +68,6 @@ def venv(torch, make_venv, tmp_path_factory):
         make_wheel(folder, "pure", requires=["torch"], files={"pure/__init__.py": "import torch._C\nraise Exception"}),
         make_wheel(folder, "unrelated", tag=TAG, files={"unrelated/fast.so": compiler.stub("fast.so", "fast")}),
     )
-    return venv
 
 
 @pytest.fixture(scope="module")

@@ -82,6 +82,20 @@ def test_a_renamed_wheel_in_a_requirements_file(venv, tmp_path):
     assert list(findings) == ["renamed"]
 
 
+def test_a_source_build_that_would_be_killed(venv, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[project]\ndependencies = ["flash-attn"]\n')
+    crowded = Venv(venv.folder, {**venv.env, "MAX_JOBS": 100_000})
+    finding = crowded.doctor("--project", tmp_path, status=1).findings("pyproject.toml")["low-memory"]
+    assert "Compiling flash-attn here may start 100000 compilers" in finding["cause"]
+    crowded.env["MAX_JOBS"] = finding["command"].removeprefix("export MAX_JOBS=")
+    assert "pyproject.toml" not in crowded.doctor("--project", tmp_path, status=1).levels
+
+
+def test_a_project_that_cannot_be_read_is_unchecked(venv, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[project]\ndependencies = ["a=1"]\n[tool.uv.index]\nurl = "x"\n')
+    assert venv.doctor("--project", tmp_path, status=1).levels["pyproject.toml"] == "unchecked"
+
+
 def test_the_projects_environment_comes_before_the_active_one(venv, tmp_path):
     project = Venv.create(tmp_path, sys.executable)
     (tmp_path / "src").mkdir()

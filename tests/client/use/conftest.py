@@ -1,12 +1,17 @@
+import contextlib
+import io
 import os
 import sys
 import textwrap
 import tomllib
+from subprocess import CompletedProcess
+from unittest import mock
 
 import pytest
 
-from support.cli import BIN, run, wheelfarm
+from support.cli import BIN, run
 from support.small_farm import PYTHON, small_farm
+from wheelfarm.cli.main import main
 
 
 @pytest.fixture(scope="package")
@@ -56,8 +61,18 @@ class Workspace:
     def settings(self):
         return self.data["tool"]["uv"]
 
-    def use(self, *args, url=None, **options):
-        return wheelfarm("use", url or self.farm.url, *args, cwd=self.folder, env=self.env, **options)
+    def use(self, *args, url=None, status=0):
+        """Run the command in this process, which saves most of a second."""
+        argv, stdout, stderr = ["wheelfarm", "use", url or self.farm.url, *args], io.StringIO(), io.StringIO()
+        with (
+            mock.patch.dict(os.environ, {name: str(value) for name, value in self.env.items()}),
+            mock.patch.multiple(sys, argv=argv, stdin=io.StringIO(), stdout=stdout, stderr=stderr),
+            contextlib.chdir(self.folder),
+            pytest.raises(SystemExit) as ended,
+        ):
+            main()
+        assert ended.value.code == status, stdout.getvalue() + stderr.getvalue()
+        return CompletedProcess(argv, status, stdout.getvalue(), stderr.getvalue())
 
     def set_up(self, *args, **options):
         """Run `use`, and see that running it again changes nothing."""

@@ -110,7 +110,8 @@ def test_a_package_that_the_channel_lacks_is_never_built_from_source(project):
     refused = project.uv("add", "team-kernel", status=None)
     assert refused.returncode != 0
     assert "never_build_the_sdist" not in refused.stderr
-    assert "no-build" in refused.stderr
+    assert "No solution found" in refused.stderr
+    assert "team-kernel" in project.settings["no-build-package"]
     project.uv("add", "flash-attn")
     assert project.installed()["flash-attn"] == A100_29
 

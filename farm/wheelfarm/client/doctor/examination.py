@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from wheelfarm.client import known
-from wheelfarm.client.doctor.checks import gpus, loading, pins, provenance, transformer_engine
+from wheelfarm.client.doctor.checks import gpus, loading, memory, pins, provenance, transformer_engine
 from wheelfarm.client.doctor.extensions import Extension
 from wheelfarm.client.doctor.findings import Finding, Fix, Level, Verdict
 from wheelfarm.client.doctor.remedies import Remedies
 from wheelfarm.client.doctor.trials import Trial, Trials, run_trials
+from wheelfarm.client.project import Project
+from wheelfarm.client.use.opening import check_types
+from wheelfarm.errors import InputError
 
 
 def examine(remedies: Remedies, seconds: int) -> list[Verdict]:
@@ -21,12 +24,23 @@ def examine(remedies: Remedies, seconds: int) -> list[Verdict]:
             verdicts.append(_extension(extension, trial, remedies))
     others = [Verdict("driver", tuple(gpus.check_driver(remedies)))]
     if project := environment.project:
-        others.append(Verdict(project.path.name, _unique(pins.check(project, remedies))))
+        others.append(Verdict(project.path.name, _unique(_project(project, remedies))))
     return verdicts + [verdict for verdict in others if verdict.findings]
 
 
 def _unique(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(dict.fromkeys(findings))
+
+
+def _project(project: Project, remedies: Remedies) -> Iterator[Finding]:
+    problems = list(map(str, project.requirements.problems))
+    try:
+        check_types(project)
+        yield from pins.check(project, remedies)
+        yield from memory.check(remedies)
+    except InputError as error:
+        problems.append(str(error))
+    yield from (Finding("unreadable", problem, Fix("Correct that line."), Level.UNCHECKED) for problem in problems)
 
 
 def _torch(trials: Trials, remedies: Remedies) -> Verdict:

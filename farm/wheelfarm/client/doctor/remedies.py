@@ -12,10 +12,18 @@ from wheelfarm.client.doctor.findings import Fix
 from wheelfarm.client.doctor.installed import Installed
 from wheelfarm.client.matrix_entry import matrix_entry
 from wheelfarm.client.requirements import urls
+from wheelfarm.compile.resources import cores, memory_limit
 from wheelfarm.plugins import packages_with_recipes, recipe_for
 from wheelfarm.wheels import record
 
+BYTES_PER_COMPILER = 9 << 30
+"""What one of flash-attn's files can take."""
 _FORCE = ("--force-reinstall", "--no-deps")
+
+
+def safe_jobs() -> int:
+    """How many compilers this machine or container can hold."""
+    return max(1, min(cores(), memory_limit() // BYTES_PER_COMPILER))
 
 
 @dataclass(frozen=True)
@@ -129,6 +137,7 @@ class Remedies:
         archs = self.environment.archs
         target = self.environment.target(version, archs)
         variables = dict(recipe_for(package.name).environment(target)) if target else {}
+        variables["MAX_JOBS"] = str(safe_jobs())
         if archs:
             variables["TORCH_CUDA_ARCH_LIST"] = ";".join(map(_as_torch_spells_it, archs))
         settings = "".join(f"{name}={shlex.quote(value)} " for name, value in variables.items())

@@ -1,6 +1,5 @@
 """What a project needs from a channel: its torch and its extensions, once for each side of a conflict over torch."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +18,6 @@ from wheelfarm.snippets import UV_INDEX_NAME
 
 TORCH_INDEX_NAME = f"torch-for-{UV_INDEX_NAME}"
 PYTHONS = tuple(f"3.{minor}" for minor in range(9, 20))
-_BUILD = re.compile(r"(?:^|/)(cu[0-9]{3}|cpu|xpu|rocm[0-9.]+)(?:/simple)?/?$")
 
 
 @dataclass(frozen=True)
@@ -110,11 +108,14 @@ class Branch:
     def applying(self, dependencies: Iterable[Dependency], python: str) -> list[Dependency]:
         """Those that apply, each with the one source that applies."""
         selection = self._selection(python)
-        return [
-            replace(found, sources=tuple(filter(selection.admits, found.sources))[:1])
-            for found in dependencies
-            if selection.admits(found)
-        ]
+        kept = []
+        for found in dependencies:
+            try:
+                if selection.admits(found):
+                    kept.append(replace(found, sources=tuple(filter(selection.admits, found.sources))[:1]))
+            except (ValueError, KeyError) as error:
+                raise InputError(f"{found.place}: the marker of {found.name} has no value: {error}") from error
+        return kept
 
     def torch(self, python: str) -> TorchWish:
         requirements = self.project.requirements
@@ -159,7 +160,7 @@ class Branch:
 
 
 def _build_named_by(texts: Iterable[str | None]) -> str | None:
-    return next((match[1] for text in texts if (match := _BUILD.search(text or ""))), None)
+    return next(filter(None, map(urls.build_in, texts)), None)
 
 
 def implied(dependency: Dependency) -> Iterator[Dependency]:

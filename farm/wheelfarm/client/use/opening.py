@@ -30,13 +30,13 @@ def open_project(path: Path | None, *, editing: bool) -> Project:
     if path is None:
         raise InputError("there is no pyproject.toml here or above. Run `uv init` first, or use --format pip.")
     project = read_project(path)
-    _check_types(project)
+    check_types(project)
     if editing:
         _check_editable(project)
     return project
 
 
-def _check_types(project: Project) -> None:
+def check_types(project: Project) -> None:
     for setting, kind in _LISTS_OF.items():
         value = project.uv.get(setting, [])
         if not isinstance(value, list) or not all(isinstance(entry, kind) for entry in value):

@@ -23,8 +23,6 @@ _LAST_WITH_OLD_STRINGS = (2, 6)
 
 
 def check(project: Project, remedies: Remedies) -> Iterator[Finding]:
-    for problem in project.requirements.problems:
-        yield Finding("unreadable", str(problem), Fix("Correct that line."), Level.UNCHECKED)
     for branch in branches(project, frozenset(), remedies.environment.interpreter.machine):
         pythons: dict[Dependency, list[str]] = {}
         for python in branch.pythons:

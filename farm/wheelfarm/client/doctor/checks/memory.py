@@ -1,0 +1,32 @@
+"""Source builds that would end in `Killed`."""
+
+import os
+from collections.abc import Iterator
+
+from wheelfarm.client.doctor.findings import Finding, Fix, Level
+from wheelfarm.client.doctor.remedies import BYTES_PER_COMPILER, Remedies, safe_jobs
+from wheelfarm.client.use.needs import Branch
+from wheelfarm.compile.resources import memory_limit
+from wheelfarm.plugins import packages_with_recipes
+
+
+def check(remedies: Remedies) -> Iterator[Finding]:
+    """A killed build leaves no trace but a package that the project needs and does not have."""
+    environment = remedies.environment
+    project, interpreter = environment.project, environment.interpreter
+    if project is None or project.farm_indexes:
+        return
+    needs = Branch(project, frozenset(packages_with_recipes()), interpreter.machine).needs(interpreter.python)
+    absent = sorted({need.name for need in needs if not need.url} - set(environment.installed))
+    setting = os.environ.get("MAX_JOBS", "")
+    # Builds count the host's cores and memory, whatever the container's limits.
+    jobs = int(setting) if setting.isdecimal() else os.cpu_count() or 1
+    if absent and jobs * BYTES_PER_COMPILER > memory_limit() and jobs > 1:
+        cause = (
+            f"Compiling {', '.join(absent)} here may start {jobs} compilers of up to {BYTES_PER_COMPILER >> 30} GB, "
+            f'and the memory limit is {memory_limit() >> 30} GB. Such a build ends in "Killed".'
+        )
+        fix = Fix(
+            "Take wheels from a farm with `wheelfarm use`, or start fewer compilers.", f"export MAX_JOBS={safe_jobs()}"
+        )
+        yield Finding("low-memory", cause, fix, Level.WARNING)
