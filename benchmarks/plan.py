@@ -25,7 +25,7 @@ PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14"]
 TORCHES = [f"2.{minor}.0" for minor in range(6, 11)]
 PACKAGES = {f"kernel{number}": [f"1.{minor}" for minor in range(5)] for number in range(10)}
 GPU_SETS = (1, 4, 16)
-RUNS = 5
+RUNS = 3
 
 
 def publish(upstream: Upstream) -> None:

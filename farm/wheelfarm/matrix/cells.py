@@ -9,6 +9,8 @@ from itertools import product
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from wheelfarm.archs import Arch
+from wheelfarm.cuda import Cuda
 from wheelfarm.errors import InputError
 from wheelfarm.job import Cell
 from wheelfarm.matrix.document import refuse
@@ -40,10 +42,15 @@ class Candidate:
         """The reasons to skip it that need no index."""
         target, needed = self.target, self.release.declared.requires_python
         archs = target.archs if self.recipe.has_device_code else ()
-        reasons = [*filter(None, map(target.cuda.why_not, archs)), *self.recipe.limits(target)]
+        reasons = [*_cannot_compile(target.cuda, archs), *self.recipe.limits(target)]
         if not _supports(needed, target.python):
             reasons.append(f"{self.cell.package} {self.cell.version} needs Python {needed}")
         return reasons
+
+
+@cache
+def _cannot_compile(cuda: Cuda, archs: tuple[Arch, ...]) -> tuple[str, ...]:
+    return tuple(filter(None, map(cuda.why_not, archs)))
 
 
 @cache

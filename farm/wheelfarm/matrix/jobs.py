@@ -14,7 +14,7 @@ from wheelfarm.matrix.lock import Lock
 from wheelfarm.matrix.lock_format import LockedRequirements
 from wheelfarm.matrix.requirements import build_wish, pin_wishes, run_wish
 from wheelfarm.matrix.toolchains import pin_tools, tools_of
-from wheelfarm.matrix.torches import PinnedTorch, pin_torches
+from wheelfarm.matrix.torches import PinnedTorch, Slot, pin_torches
 from wheelfarm.matrix.upstreams import Upstreams
 from wheelfarm.pins import CondaPin
 from wheelfarm.recipe import Patch
@@ -35,6 +35,10 @@ class Funnel:
     def _left(self) -> list[Candidate]:
         return [one for one in self._all if one not in self._reasons]
 
+    @property
+    def _slots(self) -> list[Slot]:
+        return list(dict.fromkeys(one.slot for one in self._left))
+
     def run(self, farm: frozenset[str]) -> tuple[list[Job], list[Skipped], list[str]]:
         """The jobs, the skipped ones and the warnings. `farm` names the packages that only the farm builds."""
         torches = self._pin_torches()
@@ -46,7 +50,7 @@ class Funnel:
         return jobs, skipped, warnings + [warning for one in self._left for warning in _left_out(one, needs[one], farm)]
 
     def _pin_torches(self) -> dict[Candidate, PinnedTorch]:
-        pinned = pin_torches((one.slot for one in self._left), self._lock, self._upstreams)
+        pinned = pin_torches(self._slots, self._lock, self._upstreams)
         refuse(self._lock.problems)
         torches = {}
         for one in self._left:
@@ -69,11 +73,12 @@ class Funnel:
         return needs
 
     def _pin_tools(self) -> dict[Candidate, _Tools]:
-        pinned = pin_tools(dict.fromkeys(one.slot for one in self._left), self._lock, self._upstreams.cache)
+        pinned = pin_tools(self._slots, self._lock, self._upstreams.cache)
         refuse(self._lock.problems)
+        by_slot = {slot: [pinned[tool] for tool in tools_of(slot)] for slot in self._slots}
         tools = {}
         for one in self._left:
-            toolchain, interpreter = (pinned[tool] for tool in tools_of(one.slot))
+            toolchain, interpreter = by_slot[one.slot]
             if isinstance(toolchain, str):
                 self._reasons[one] = toolchain
             elif isinstance(interpreter, str):
