@@ -24,7 +24,7 @@ async def explain(request: Request, error: Exception) -> Response:
         set_reason_phrase(request.scope, error.detail)
     if request.headers.get("accept", "").startswith("text/html,application/xhtml+xml"):
         title = HTTPStatus(error.status_code).phrase
-        response = render(request, "error.html", error.status_code, title=title, message=error.detail)
+        response: Response = render(request, "error.html", error.status_code, title=title, message=error.detail)
     else:
         response = PlainTextResponse(f"{error.detail}\n", error.status_code)
     response.headers.update({**(error.headers or {}), "cache-control": "no-store"})

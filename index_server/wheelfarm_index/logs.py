@@ -31,6 +31,8 @@ def log_to_stderr() -> None:
     handler.setFormatter(_Formatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     log.setLevel(logging.INFO)
+    # It warns of every connection to the bucket that is not kept for reuse.
+    logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
 
 
 class AccessLog:

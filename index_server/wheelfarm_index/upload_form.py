@@ -18,6 +18,7 @@ MAX_OTHER_FIELDS = 32 << 20
 _FILE_FIELD = "content"
 _KEPT_FIELDS = (":action", "sha256_digest")
 _LONGEST_KEPT = 100
+_LONGEST_FILENAME = 255
 _BATCH = 1 << 20
 
 
@@ -94,6 +95,8 @@ class UploadForm:
     def _begin_file(self, filename: str) -> None:
         if self.filename:
             raise Refusal(400, "An upload holds one wheel, and this has two.")
+        if len(filename) > _LONGEST_FILENAME:
+            raise Refusal(400, f"The file's name is longer than {_LONGEST_FILENAME} characters.")
         try:
             parse_wheel_filename(filename)
         except InvalidWheelFilename as error:

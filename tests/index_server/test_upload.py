@@ -91,6 +91,7 @@ def test_refusals_come_before_the_body(site):
         (file_part("a-1-py3-none-any.whl", b"cut"), "ends before its last boundary"),
         (file_part("a-1.tar.gz", b"\r\n--b--\r\n"), "only wheels"),
         (file_part("../a-1-py3-none-any.whl", b"\r\n--b--\r\n"), "only wheels"),
+        (file_part(f"a-1-{'py3.' * 70}py3-none-any.whl"), "longer than 255"),
         (file_part("a.asc", b"\r\n--b--\r\n", name="gpg_signature"), "no file named"),
         (file_part("a-1-py3-none-any.whl", b"\r\n") * 2 + b"--b--\r\n", "has two"),
         (file_part("a-1-py3-none-any.whl", b"no zip\r\n--b--\r\n"), "zip archive"),

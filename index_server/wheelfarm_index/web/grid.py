@@ -48,6 +48,12 @@ class Grid:
     rows: dict[tuple[str, str], dict[Channel, list[Chip]]] = field(default_factory=dict)
     """By package and version."""
 
+    @property
+    def legend(self) -> list[str]:
+        """The states that occur in it."""
+        shown = {chip.state for row in self.rows.values() for cell in row.values() for chip in cell}
+        return [state for state in (*_PRECEDENCE, "failed", "skipped") if state in shown]
+
 
 def state_of(status: Status) -> str:
     return _STATES[status]
