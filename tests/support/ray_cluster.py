@@ -4,12 +4,18 @@ It has no network but its own loopback, since Ray's usage reporting looks for cl
 of it ends with the driver. Run as a program, this file is what starts the nodes inside the namespaces.
 """
 
+import itertools
 import os
 import platform
 import secrets
+import socket
 import subprocess
 import sys
 import tempfile
+from unittest import mock
+
+_AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
+_ports = itertools.count(7000)
 
 
 def find_bwrap(cache):
@@ -47,6 +53,19 @@ def run_isolated(bwrap, *command, cwd=None, env=None, status=0):
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
         return run(*without_network(bwrap), *command, cwd=cwd, env={**settings, **(env or {})}, status=status)
+
+
+def add_lean_node(cluster, **options):
+    """Start a node as Ray does without its `default` extra, which is quick even on a busy machine.
+
+    The first node is the head. Only for a command under `run_isolated`.
+    """
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "Ray must not see a network"
+    # A raylet gives up on agents that take long to tell it their ports.
+    options |= {name: next(_ports) for name in _AGENT_PORTS}
+    lean = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
+    with mock.patch("ray._private.utils.get_dashboard_dependency_error", ImportError):
+        return cluster.add_node(object_store_memory=300 << 20, **lean, **options)
 
 
 def _start_and_drive(nodes, cpus, *driver):
