@@ -1,14 +1,15 @@
 """Putting an error's message in the HTTP status line, which is all that twine shows of a refusal.
 
-ASGI has no field for a reason phrase, so this protocol offers one as an extension. Other servers just lack it.
+ASGI has no field for a reason phrase, so this protocol offers one to POST requests as an extension.
 """
 
 import asyncio
 import re
+from functools import partial
 from typing import Any, cast
 
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 _EXTENSION = "wheelfarm.reason_phrase"
 _LONGEST = 1000
@@ -23,12 +24,13 @@ def set_reason_phrase(scope: Scope, message: str) -> None:
 class ReasonPhraseProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
-        cycle = self.cycle
+        # The extension ties the request into a reference cycle, which pages should not pay for.
+        if self.scope["method"] == "POST":
+            self.scope["extensions"] = {_EXTENSION: cast(Any, partial(_rephrase, self.cycle))}
 
-        def set_phrase(phrase: bytes) -> None:
-            cycle.transport = cast(asyncio.Transport, _Rephrasing(cycle.transport, phrase))
 
-        self.scope["extensions"] = {_EXTENSION: cast(Any, set_phrase)}
+def _rephrase(cycle: RequestResponseCycle, phrase: bytes) -> None:
+    cycle.transport = cast(asyncio.Transport, _Rephrasing(cycle.transport, phrase))
 
 
 class _Rephrasing:
