@@ -39,6 +39,8 @@ def venv(torch, make_venv, tmp_path_factory):
     variant = torch.extension(module=None, **needing("libavcodec.so.99"))
     for_312 = {"other_python/__init__.py": "", "other_python/_C.cpython-312-x86_64-linux-gnu.so": torch.extension()}
     load_ops = "import pathlib, torch\ntorch.ops.load_library(str(pathlib.Path(__file__).with_name('_C.so')))"
+    two_runtimes = torch.extension("", "-Wl,-rpath,$ORIGIN", **needing("libcudart.so.18"))
+    runtime = {"two_runtimes/libcudart.so.18": compiler.stub("libcudart.so.18")}
     renamed = wheel("renamed")
     return make_venv(
         wheel("healthy", requires=[]),
@@ -47,6 +49,7 @@ def venv(torch, make_venv, tmp_path_factory):
         wheel("other-torch", calls(CUDA_CHECK.replace("S2_ib", "S2_jb"))),
         wheel("new-glibc", calls("from_the_future"), **future("libm.so.6", "GLIBC_2.99")),
         wheel("other-cuda", **needing("libcudart.so.19")),
+        wheel("two-runtimes", library=two_runtimes, files=runtime),
         wheel("no-library", **needing("libwidget.so.3")),
         wheel("variants", files={"variants/libvariant99.so": variant}),
         wheel("needs-driver", init="raise RuntimeError('0 active drivers ([]). There should only be one.')"),
@@ -87,6 +90,7 @@ def report(venv):
         ),
         ("new-glibc", "glibc", "fault", "it needs glibc 2.99"),
         ("other-cuda", "other-cuda", "fault", "needs libcudart.so.19, and torch 2.99.0 (CUDA 12.8) comes with"),
+        ("two-runtimes", "other-cuda", "warning", "loads only where libcudart.so.18 is installed too"),
         ("no-library", "missing-library", "fault", "libwidget.so.3"),
         ("variants", "missing-library", "warning", "libavcodec.so.99"),
         ("needs-driver", "needs-driver", "unchecked", "this machine has none"),

@@ -1,5 +1,9 @@
 """With a real server, the printed command mends the environment."""
 
+import os
+from pathlib import Path
+
+import pip
 import pytest
 from ruamel.yaml import YAML
 
@@ -29,12 +33,18 @@ def server(torch, tmp_path_factory):
         yield server
 
 
-def test_a_stale_wheel_is_replaced_from_the_channel_that_fits(torch, make_venv, server, tmp_path):
+@pytest.mark.parametrize("installer", ["uv pip", "-m pip"])
+def test_a_stale_wheel_is_replaced_from_the_channel_that_fits(torch, make_venv, server, tmp_path, installer):
     venv = make_venv(torch.extension_wheel(tmp_path, files=record_file("demo", "1.0", torch="2.98.0")))
+    if installer == "-m pip":
+        venv.env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": 1, "PIP_NO_CACHE_DIR": 1}
+        for path in Path(pip.__file__).parents[1].glob("pip*"):
+            (venv.site / path.name).symlink_to(path)
     report = venv.doctor("--gpu", "H100", "--index", server.url, status=1)
     assert report["channels"] == [H100]
     stale = report.findings("demo")["stale"]
     assert H100 in stale["fix"]
+    assert installer in stale["command"]
     venv.shell(stale["command"])
     assert f"channel    {H100}\n" in venv.text("--gpu", "H100", "--index", server.url)
 

@@ -43,7 +43,8 @@ def test_undefined_symbols_are_told_apart(venv, torch, tmp_path):
     assert report.levels["healthy"] == "ok"
     assert "not P40 (sm_61)" in report.findings("torch")["no-kernel-image"]["cause"]
     assert "c10::Error::Error(c10::SourceLocation, std::" in report.findings("old-abi")["string-abi"]["cause"]
-    assert "comes with libcudart.so.12" in report.findings("newer-cuda")["other-cuda"]["cause"]
+    # Whether it loads depends on the toolkits of this machine.
+    assert "another CUDA major" in report.findings("newer-cuda")["other-cuda"]["cause"]
     assert report.findings("newer-torch")["other-torch"]["cause"].endswith(
         "this torch has:   c10::cuda::c10_cuda_check_implementation(int, char const*, char const*, int, bool)"
     )

@@ -116,8 +116,10 @@ class Remedies:
         if self.environment.own_project:
             use = self.use(catalogue.server, "--channel", str(listed))
             return f"{use} && {self._uv('sync', '--reinstall-package', wheel.package)}"
-        index = f"{catalogue.server}{listed}/all/"
-        return self.pip("install", *_FORCE, "--index-url", index, f"{wheel.package}=={wheel.wheel_version}")
+        # uv would put a default index from the user's settings ahead of `--index-url`.
+        option, view = ("--index-url", "all") if "pip" in self.environment.installed else ("--index", "simple")
+        index = f"{catalogue.server}{listed}/{view}/"
+        return self.pip("install", *_FORCE, option, index, f"{wheel.package}=={wheel.wheel_version}")
 
     def _entry(self, name: str, version: str, plain: bool) -> str:
         environment, torch = self.environment, self.environment.torch

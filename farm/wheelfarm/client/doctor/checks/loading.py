@@ -53,6 +53,16 @@ def check_trial(extension: Extension, trial: Trial, torch: Torch, remedies: Reme
     if not any(finding.level is Level.FAULT for finding in explained.values()):
         for name, failure in trial.imports.items():
             yield _explain(f"`import {name}`", failure, extension, torch, remedies)
+    if not trial.libraries:
+        yield from _second_runtime(extension, torch, remedies)
+
+
+def _second_runtime(extension: Extension, torch: Torch, remedies: Remedies) -> Iterator[Finding]:
+    needed = {name for library in extension.libraries for name in library.needed if name.startswith("libcudart.so.")}
+    for name in sorted(needed):
+        if torch.cuda and name.split(".")[2] != str(torch.cuda.major):
+            cause = f"It was built for another CUDA major than {torch}, and loads only where {name} is installed too."
+            yield Finding("other-cuda", cause, remedies.replacement(extension.package), Level.WARNING)
 
 
 def lacks_compiled_module(failures: Mapping[str, Failure]) -> bool:
