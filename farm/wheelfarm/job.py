@@ -112,6 +112,7 @@ class Job(Cell):
             "toolchain": _describe_pins(self.toolchain),
             "interpreter": _describe_pins(self.interpreter),
             "build_requirements": list(self.build_requirements),
+            "recipe": f"{type(self.recipe).__module__}:{type(self.recipe).__qualname__}",
             "recipe_revision": self.recipe.revision,
             "plain_version": self.plain_version,
             "debug": self.debug,

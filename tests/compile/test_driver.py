@@ -93,9 +93,15 @@ def test_separate_compilation_and_other_commands_work(bench):
 
 def test_a_failed_probe_of_the_compiler_does_not_stop_later_compiles(bench):
     script = "g++ -c main.cpp -o main.o || echo refused; g++ -DVALUE=3 -c main.cpp -o main.o"
+    script += "; cp main.cpp /tmp/probe.cpp; g++ -DVALUE=3 -c /tmp/probe.cpp -o /dev/null"
     ran = bench.run(script, MAIN)
     assert re.search(r"main.cpp:2:\d+: error: .VALUE. was not declared.*refused", ran.output, re.DOTALL)
     assert "main.o" in ran.files
+
+
+def test_a_comment_still_silences_a_warning(bench):
+    source = "int f(int x) { switch (x) { case 0: x++;\n// fall through\ndefault: return x; } }"
+    assert "a.o" in bench.run("g++ -Wextra -Werror -c a.cpp -o a.o", {"a.cpp": source}).files
 
 
 def test_equal_steps_that_are_asked_for_at_once_run_once(bench):

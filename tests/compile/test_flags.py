@@ -33,6 +33,17 @@ def test_nvcc_loses_the_projects_archs_compiler_and_debug_flags(dropped):
     assert nvcc(f"-c a.cu {dropped} -O3") == f"-c a.cu -O3 {OURS}"
 
 
+def test_a_file_for_one_gpus_instructions_is_not_built_without_them():
+    hopper, plain_set = ["-gencode", "arch=compute_90a,code=sm_90a"], flags.Policy((Arch(90),), Version("2.8.0"))
+    assert "Write sm_90a in the GPU set" in flags.why_not_these_archs(hopper, plain_set)
+    assert flags.why_not_these_archs([*hopper, "-arch=sm_90"], plain_set) is None
+    assert flags.why_not_these_archs(hopper, POLICY) is None
+
+
+def test_output_for_one_arch_keeps_the_projects_choice():
+    assert nvcc("-ptx a.cu -arch=sm_75 -lineinfo") == "-ptx a.cu -arch=sm_75"
+
+
 def test_values_of_other_options_are_left_alone():
     assert nvcc("-Xptxas -g -Xcompiler -fPIC,-g -D -G") == f"-Xptxas -g -Xcompiler -fPIC -D -G {OURS}"
     assert gcc("-Xlinker -g -g3 -ggdb -march=native -march=x86-64-v3") == "-Xlinker -g -march=x86-64-v3"

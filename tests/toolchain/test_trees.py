@@ -35,10 +35,11 @@ def test_a_failed_install_leaves_no_tree(tmp_path):
 
 def test_sweeping_spares_the_scratch_space_in_use(tmp_path):
     (tmp_path / "tmpleft" / "deep").mkdir(parents=True)
+    (tmp_path / "tmpleft.lock").touch()
     with trees.scratch(tmp_path) as ours:
         trees.sweep(tmp_path)
-        assert list(tmp_path.glob("tmp*")) == [ours]
-    assert not ours.exists()
+        assert list(tmp_path.glob("tmp*/")) == [ours]
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_linking_over_a_file_does_not_write_through_it(tmp_path):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from wheelfarm.archs import Arch
 from wheelfarm.builder.failure import BuildError, first_error
 from wheelfarm.compile import shim
 from wheelfarm.compile.driver import Driver
@@ -66,16 +67,20 @@ def build_variables(job: Job, root: Path) -> dict[str, str]:
         "LDCXXSHARED": "g++ -pthread -shared",
         "MAX_JOBS": _UNLIMITED_JOBS,
         "PYTHONDONTWRITEBYTECODE": "1",
-        # torch knows fewer archs than nvcc. This only keeps it from looking for a GPU; the driver sets the real ones.
+        # Projects choose sources by it, and without it torch looks for a GPU. The driver sets the real archs.
         "TORCH_CUDA_ARCH_LIST": _torch_arch_list(job),
+        # The source has no .git to take a version from.
+        "SETUPTOOLS_SCM_PRETEND_VERSION": job.version,
         **job.recipe.environment(job.target),
         **job.env,
     }
 
 
 def _torch_arch_list(job: Job) -> str:
-    known = [arch for arch in job.archs if arch.number <= 90 or arch.number in (100, 120)]
-    return ";".join(f"{arch.major}.{arch.number % 10}{arch.suffix.rstrip('f')}" for arch in known) or "9.0"
+    """The set in the spelling of torch, which knows neither sm_88 nor the `f` suffix."""
+    archs = job.archs if job.recipe.has_device_code else (Arch(80),)
+    spelled = (f"{arch.major}.{arch.number % 10}{arch.suffix.rstrip('f')}" for arch in archs)
+    return ";".join(spelled).replace("8.8", "8.6")
 
 
 @contextmanager
@@ -137,5 +142,5 @@ def _run_build_system(shop: Workshop, log: IO[bytes]) -> Path | None:
 
 
 def _shims(room: Room) -> dict[str, str]:
-    start = [f"{room.root}/env/bin/python", "-IS", f"{room.root}/cuda/shim.py", f"{room.root}/cuda/socket"]
+    start = [f"{room.root}/env/bin/python", "-ISB", f"{room.root}/cuda/shim.py", f"{room.root}/cuda/socket"]
     return {tool: shlex.join([*start, tool]) for tool in ("nvcc", "gcc", "g++")}

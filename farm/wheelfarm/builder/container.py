@@ -85,7 +85,7 @@ def _python_bin(job: Job) -> str:
 def _fill_cuda_home(room: Room, job: Job) -> None:
     home = room.mounts["cuda"]
     home.mkdir()
-    start = [f"{_python_bin(job)}/python", "-IS", f"{ROOT}/cuda/shim.py", f"{ROOT}/cuda/socket"]
+    start = [f"{_python_bin(job)}/python", "-ISB", f"{ROOT}/cuda/shim.py", f"{ROOT}/cuda/socket"]
     shims = {tool: shlex.join([*start, tool]) for tool in ("nvcc", "gcc", "g++")}
     fill_cuda_home(home, room.mounts["toolchain"], room.mounts["site"], ROOT, shims)
     shutil.copy(shim.__file__, home / "shim.py")

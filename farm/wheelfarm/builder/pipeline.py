@@ -41,12 +41,13 @@ class Pipeline:
     def run(self, job: Job, order: Order) -> JobResult:
         """Build the job. Its failure is a result, not an error."""
         log_file = self.settings.cache / "logs" / f"{job.id}.log"
-        with trees.exclusive(log_file.with_suffix(".lock")):
-            # Another run on this machine may have built it meanwhile.
-            if wheel := self.store.published([order]).get(job.id):
-                return JobResult(job, "published", wheel.filename, wheel.size)
+        waiting = partial(self.progress.stage, job.id, "waiting for another build of this job")
+        with trees.exclusive(log_file.with_suffix(".lock"), waiting):
             started = time.monotonic()
             try:
+                if wheel := self.store.published([order]).get(job.id):
+                    self.progress.finish(job.id, "published by another build")
+                    return JobResult(job, "published", wheel.filename, wheel.size)
                 with log_file.open("w+b", buffering=0) as log, trees.scratch(self.engine.scratch) as scratch:
                     result = self._build(job, order, scratch, log, started)
             except Exception as error:

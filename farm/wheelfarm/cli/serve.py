@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import typer
 
 from wheelfarm.cli.options import DEFAULT_STORE, StoreOption
+from wheelfarm.cli.units import parse_size
 from wheelfarm.errors import InputError, WheelfarmError
 from wheelfarm.snippets import Install, uv_add
 from wheelfarm.store import Store, open_store
@@ -17,8 +18,6 @@ from wheelfarm.upstream.settings import default_index, without_credentials
 from wheelfarm_index import offers
 from wheelfarm_index.server import Listener, serve
 from wheelfarm_index.settings import DEFAULT_MAX_UPLOAD, Settings
-
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 
 
 def command(
@@ -72,7 +71,7 @@ def command(
         public=public,
         root_path=_root_path(root_path),
         stream=stream,
-        max_upload=_size(max_upload),
+        max_upload=parse_size(max_upload, "--max-upload"),
         access_log=access_log,
     )
     listener = Listener(
@@ -121,10 +120,3 @@ def _root_path(text: str) -> str:
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", path, re.ASCII):
         raise InputError(f'--root-path "{text}" is not a plain path such as /wheels.')
     return path
-
-
-def _size(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([kmg]i?|)b?", text.strip().lower())
-    if not match:
-        raise InputError(f'--max-upload "{text}" is not a size such as 500MB or 8GiB.')
-    return int(float(match[1]) * _UNITS[match[2]])

@@ -1,4 +1,4 @@
-"""Durations as people write them, and amounts and tables as people read them."""
+"""Durations and sizes as people write them, and amounts and tables as people read them."""
 
 import re
 from collections.abc import Sequence
@@ -17,10 +17,11 @@ def parse_duration(text: str, option: str) -> timedelta:
 
 
 def parse_size(text: str, option: str) -> int:
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])i?)?b?", text.strip().lower())
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([kmgt]i?|)b?", text.strip().lower())
     if not match:
-        raise InputError(f'{option}: "{text}" is not a size. Write it as 500MiB or 50GiB.')
-    return int(float(match[1]) * (1 << 10 * " kmgt".index(match[2] or " ")))
+        raise InputError(f'{option} "{text}" is not a size such as 500MB or 8GiB.')
+    base: int = 1024 if match[2].endswith("i") else 1000
+    return int(float(match[1]) * base ** " kmgt".index(match[2][:1]))
 
 
 def counted(number: int, noun: str) -> str:

@@ -69,7 +69,11 @@ class Driver:
         shop, env = self._shop, request["env"]
         if request["tool"] == "nvcc":
             before, after = (shlex.split(env.get(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
-            options = flags.rewrite_nvcc([*before, *request["args"], *after], self._policy)
+            args = [*before, *request["args"], *after]
+            if refusal := flags.why_not_these_archs(args, self._policy):
+                _send(connection, {"status": 1, "messages": f"nvcc: error: {refusal}\n"})
+                return
+            options = flags.rewrite_nvcc(args, self._policy)
             unit = flags.nvcc_unit(options)
             tool = [shop.in_room(TOOLCHAIN / "bin" / "nvcc"), "-ccbin", shop.in_room(shop.gcc("c++"))]
         else:

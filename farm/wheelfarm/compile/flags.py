@@ -47,6 +47,7 @@ _NVCC_WITH_VALUE = {
     *("-MT", "--dependency-target-name", "-o", "--output-file", "-x", "-L", "-l", "-std", "--std", "--pre-include"),
     *("-Xptxas", "--ptxas-options", "-Xcudafe", "-Xfatbin", "-Xnvlink", "-Xlinker", "-optf", "--options-file"),
 }
+_NVCC_ONE_ARCH = {"-ptx", "--ptx", "-cubin", "--cubin"}
 _NVCC_COMPILES = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
 _FIRST_TORCH_WITH_CXX20 = Version("2.14.0.dev0")
 _OLDER_STANDARD = re.compile(r"(c|gnu)\+\+(11|14|17|1z)$")
@@ -122,15 +123,30 @@ def _unwanted_by_gcc(word: str) -> bool:
 
 def rewrite_gcc(args: Sequence[str], policy: Policy) -> list[Option]:
     options = [policy.standard(option) for option in gcc_options(args) if not _unwanted_by_gcc(option[0])]
-    # A build path in RPATH leaves its bytes in the library even when it is removed afterwards.
-    options = [option for option in options if not re.fullmatch(r"-Wl,(-rpath[,=]|-R,?)/[^,$]*", option[0])]
+    # A build path in RPATH leaves its bytes in the library even when it is removed afterwards. CMake's list of paths
+    # stays, since its install step looks for it.
+    options = [option for option in options if not re.fullmatch(r"-Wl,(-rpath[,=]|-R,?)/[^,$:]*", option[0])]
     return [*options, *[("-g",)] * policy.debug]
 
 
+def why_not_these_archs(args: Sequence[str], policy: Policy) -> str | None:
+    """Refuse to turn `sm_90a` into `sm_90`: such kernels compile without their instructions, and then do nothing."""
+    targets = " ".join(_value(option) for option in _group(args, _NVCC_WITH_VALUE) if _name(option) in _NVCC_TARGETS)
+    for arch in policy.archs:
+        suffixes = set(re.findall(rf"(?:sm|compute)_{arch.number}([af]?)\b", targets))
+        if suffixes and "" not in suffixes and not arch.suffix:
+            wanted = f"{arch.code}{min(suffixes)}"
+            return f"the project compiles this file for {wanted}, not {arch.code}. Write {wanted} in the GPU set."
+    return None
+
+
 def rewrite_nvcc(args: Sequence[str], policy: Policy) -> list[Option]:
+    # These outputs are for one arch, which only the project can choose.
+    keeps_targets = not _NVCC_ONE_ARCH.isdisjoint(args)
+    dropped = (_NVCC_OURS | _NVCC_DEBUG) - (_NVCC_TARGETS if keeps_targets else set())
     options: list[Option] = []
     for option in _group(args, _NVCC_WITH_VALUE):
-        if _name(option) in _NVCC_OURS | _NVCC_DEBUG or re.fullmatch(r"-t[0-9]+", option[0]):
+        if _name(option) in dropped or re.fullmatch(r"-t[0-9]+", option[0]) or _FOR_THIS_CPU.fullmatch(option[0]):
             continue
         if _name(option) in _NVCC_HOST_OPTIONS:
             parts = re.split(r"([, ]+)", _value(option))
@@ -138,7 +154,7 @@ def rewrite_nvcc(args: Sequence[str], policy: Policy) -> list[Option]:
             options += [(_name(option), kept)] * bool(kept)
         else:
             options.append(policy.standard(option))
-    for arch in sorted(policy.archs):
+    for arch in () if keeps_targets else sorted(policy.archs):
         code = f"[{arch.code},{arch.virtual}]" if arch.ptx else arch.code
         options.append(("-gencode", f"arch={arch.virtual},code={code}"))
     return [*options, *[("-g",), ("-lineinfo",)] * policy.debug]

@@ -9,7 +9,7 @@ from pathlib import Path
 from wheelfarm.compile import flags
 from wheelfarm.compile.label import Label
 from wheelfarm.compile.step import Blob, CompileError, Step
-from wheelfarm.compile.task import Task
+from wheelfarm.compile.task import NotCacheableError, Task
 from wheelfarm.files import write_atomically
 from wheelfarm.toolchain.sandbox import ROOT
 
@@ -27,7 +27,13 @@ def compile_host_file(task: Task) -> Blob | None:
     if task.shop.job.recipe.lean_torch_headers and task.unit.language == "c++":
         with suppress(CompileError):
             return _compile(task, ["-I", task.shop.in_room(ROOT / "cuda" / LEAN_HEADERS.name)])
-    return _compile(task, [])
+    try:
+        return _compile(task, [])
+    except CompileError as error:
+        # Preprocessed text has lost the comments and macros that keep gcc from some warnings.
+        if "[-Werror" in str(error):
+            raise NotCacheableError from error
+        raise
 
 
 def _compile(task: Task, first_options: Sequence[str]) -> Blob:

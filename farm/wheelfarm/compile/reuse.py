@@ -72,7 +72,7 @@ def _verify(task: Task, cicc: Step, reused: dict[str, Blob], from_torch: str) ->
     if any(cold.files[name] != blob.digest for name, blob in reused.items()):
         raise CompileError(
             f"{task.file}: error: the {cicc.label.arch} kernel reused from {from_torch} differs from a fresh compile. "
-            f"Set `reuse_across_torch: false` for {cicc.label.package}, yank its wheels that reused kernels, "
-            "and report this.\n"
+            f"Set `reuse_across_torch: false` for {cicc.label.package}, and report this. To replace the wheels that "
+            "reused kernels, yank them and add any variable to its `env`, which makes them a rebuild.\n"
         )
     task.shop.tally.verified.append(str(cicc.label))

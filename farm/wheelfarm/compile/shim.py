@@ -6,7 +6,6 @@ the room, so the driver never follows a path that the package chose.
 
 import json
 import os
-import shutil
 import socket
 import sys
 
@@ -27,13 +26,16 @@ def main(socket_path: str, tool: str, args: list[str]) -> int:
     if "run" in reply:
         # The driver holds a core for this command until the connection closes.
         driver.set_inheritable(True)
+        for applied in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"):
+            os.environ.pop(applied, None)
         os.execv(reply["run"][0], reply["run"])
     sys.stderr.buffer.write(reply["messages"].encode(errors="replace"))
     if reply["status"] == 0:
+        content = stream.read(reply["size"])
+        if len(content) != reply["size"]:
+            sys.exit(f"{tool}: the build was stopped")
         with open(reply["output"], "wb") as output:  # noqa: PTH123
-            shutil.copyfileobj(stream, output)
-            if output.tell() != reply["size"]:
-                sys.exit(f"{tool}: the build was stopped")
+            output.write(content)
         if reply["dependency_file"]:
             with open(reply["dependency_file"], "w") as dependencies:  # noqa: PTH123
                 dependencies.write(reply["output"].replace(" ", "\\ ") + ":\n")

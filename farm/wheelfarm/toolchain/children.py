@@ -12,7 +12,14 @@ from typing import IO
 
 # Every child runs under this guard, which reads a pipe that only wheelfarm can write to. When wheelfarm ends, even by
 # SIGKILL, the read returns and the guard kills its whole process group.
-_GUARD = 'exec 9<&0 </dev/null; (read _ <&9; kill -9 0) >/dev/null 2>&1 & "$@" 9<&-; status=$?; kill $!; exit $status'
+_GUARD = """
+exec 9<&0 </dev/null
+(read _ <&9; kill -9 0) >/dev/null 2>&1 &
+"$@" 9<&-
+status=$?
+{ kill -9 $!; wait $!; } 2>/dev/null
+exit $status
+"""
 _lifeline, _held_end = os.pipe()
 _stopped = threading.Event()
 
@@ -40,6 +47,9 @@ def run(
     timeout: float | None = None,
 ) -> Exit:
     raise_if_stopped()
+    with suppress(OSError):
+        # A child's peak memory starts at its parent's. This lowers ours to what we hold now.
+        Path("/proc/self/clear_refs").write_text("5")
     child = subprocess.Popen(
         ["/bin/sh", "-c", _GUARD, "wheelfarm", *argv],
         env=env,

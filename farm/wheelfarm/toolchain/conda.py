@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from wheelfarm import process
 from wheelfarm.cuda import Cuda
 from wheelfarm.errors import WheelfarmError
 from wheelfarm.files import sha256_json, write_atomically
@@ -84,6 +85,10 @@ def install(pins: tuple[CondaPin, ...], cache: Path) -> Path:
         # Files that name their prefix get the sandbox's, so the tree is the same wherever the cache lies.
         _link_packages(pins, prefix, packages, ROOT / kind)
         remove_tree(prefix / ".packages")
+        for python in prefix.glob("bin/python3"):
+            # Much of the packaged bytecode is out of date, and a room is read-only.
+            argv = [python, "-Im", "compileall", "-q", "-x", "/(test|idlelib|lib2to3)/", *prefix.glob("lib/python3.*/")]
+            process.run(argv, doing="compiling the standard library", check=False)
         for specs in prefix.glob("lib/gcc/*/*/specs"):
             # conda's gcc would write its prefix into every library's RPATH.
             write_atomically(specs, re.sub(rb"%\{!static:-rpath [^}]*\}", b"", specs.read_bytes()))

@@ -110,7 +110,7 @@ class Room:
 
     def _layout(self, gpu: bool) -> list[str]:
         words = [*_ISOLATION, *((*_GPU_ACCESS, *_GPU_ACCESS_BY_CONTAINER) if gpu else ())]
-        words += ["--bind", str(self.host), str(ROOT), "--tmpfs", "/tmp"]
+        words += ["--bind", str(self.host), str(ROOT), "--bind", str(self.host / "tmp"), "/tmp"]
         for name, tree in self.mounts.items():
             words += ["--bind" if name in self.writable_mounts else "--ro-bind", str(tree), str(ROOT / name)]
         return words

@@ -3,24 +3,42 @@
 import fcntl
 import json
 import os
+import secrets
 import shutil
-import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from wheelfarm.files import write_atomically
+from wheelfarm.toolchain import children
 
 _checked: set[Path] = set()
 
 
 @contextmanager
-def exclusive(lock_file: Path) -> Iterator[None]:
+def exclusive(lock_file: Path, on_wait: Callable[[], None] | None = None) -> Iterator[None]:
     """Wait for other threads and processes. The kernel frees the lock when its holder dies."""
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     with lock_file.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        if on_wait and not _try_to_lock(file):
+            on_wait()
+        pause = 0.001
+        while not _try_to_lock(file):
+            # A thread that blocked in flock could not be interrupted.
+            children.raise_if_stopped()
+            time.sleep(pause)
+            pause = min(2 * pause, 0.25)
         yield
+
+
+def _try_to_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def cached_tree(tree: Path, fill: Callable[[Path, bool], None]) -> Path:
@@ -39,8 +57,9 @@ def cached_tree(tree: Path, fill: Callable[[Path, bool], None]) -> Path:
         unfinished.mkdir()
         try:
             fill(unfinished, repair)
-            sizes = {str(file.relative_to(unfinished)): file.lstat().st_size for file in unfinished.rglob("*")}
-            files = {name: size for name, size in sizes.items() if not (unfinished / name).is_dir()}
+            # Python may rewrite its bytecode when it runs outside the sandbox.
+            kept = (file for file in unfinished.rglob("*") if file.suffix != ".pyc" and not file.is_dir())
+            files = {str(file.relative_to(unfinished)): file.lstat().st_size for file in kept}
             remove_tree(tree)
             write_atomically(manifest, json.dumps(files).encode())
             unfinished.rename(tree)
@@ -86,28 +105,21 @@ def remove_tree(tree: Path) -> None:
 @contextmanager
 def scratch(parent: Path) -> Iterator[Path]:
     """A new directory in `parent`, removed afterwards, or by `sweep` if this process is killed."""
-    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with exclusive(parent / ".lock"):
-        directory = Path(tempfile.mkdtemp(dir=parent))
-        handle = os.open(directory, os.O_RDONLY)
-        fcntl.flock(handle, fcntl.LOCK_EX)
-    try:
-        yield directory
-    finally:
-        remove_tree(directory)
-        os.close(handle)
+    directory = parent / f"tmp{secrets.token_hex(6)}"
+    # The lock is on a file, since NFS does not share locks on directories.
+    with exclusive(directory.with_suffix(".lock")):
+        directory.mkdir(mode=0o700)
+        try:
+            yield directory
+        finally:
+            remove_tree(directory)
+            directory.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def sweep(parent: Path) -> None:
     """Remove the scratch directories of processes that are gone."""
-    if not parent.is_dir():
-        return
-    with exclusive(parent / ".lock"):
-        for directory in parent.glob("tmp*/"):
-            with suppress(OSError):
-                handle = os.open(directory, os.O_RDONLY)
-                try:
-                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    remove_tree(directory)
-                finally:
-                    os.close(handle)
+    for directory in parent.glob("tmp*/"):
+        with suppress(OSError), directory.with_suffix(".lock").open("r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            remove_tree(directory)
+            directory.with_suffix(".lock").unlink()
