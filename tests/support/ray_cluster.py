@@ -4,7 +4,6 @@ It has no network but its own loopback, since Ray's usage reporting looks for cl
 of it ends with the driver. Run as a program, this file is what starts the nodes inside the namespaces.
 """
 
-import itertools
 import os
 import platform
 import secrets
@@ -12,10 +11,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from unittest import mock
-
-_AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
-_ports = itertools.count(7000)
 
 
 def find_bwrap(cache):
@@ -56,16 +53,22 @@ def run_isolated(bwrap, *command, cwd=None, env=None, status=0):
 
 
 def add_lean_node(cluster, **options):
-    """Start a node as Ray does without its `default` extra, which is quick even on a busy machine.
+    """Start a node as Ray does without its `default` extra, which is quicker.
 
     The first node is the head. Only for a command under `run_isolated`.
     """
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "Ray must not see a network"
-    # A raylet gives up on agents that take long to tell it their ports.
-    options |= {name: next(_ports) for name in _AGENT_PORTS}
     lean = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
+    start = partial(cluster.add_node, object_store_memory=300 << 20, **lean, **options)
     with mock.patch("ray._private.utils.get_dashboard_dependency_error", ImportError):
-        return cluster.add_node(object_store_memory=300 << 20, **lean, **options)
+        # A raylet gives its agents a fixed time to start, which they can miss on a busy machine.
+        for _ in range(2):
+            try:
+                return start()
+            except Exception as error:
+                if "timed out during startup" not in str(error):
+                    raise
+        return start()
 
 
 def _start_and_drive(nodes, cpus, *driver):
