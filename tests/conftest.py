@@ -1,6 +1,7 @@
 """Fixtures that all tests share."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 from support.farm import CANARY, Farm
 from support.s3 import location, s3_location, s3_server  # noqa: F401 - fixtures
 from wheelfarm.files import default_cache_dir
+
+# A shell starts background jobs with Ctrl-C ignored, and the programs that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

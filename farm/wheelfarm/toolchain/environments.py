@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib.metadata import Distribution
 from pathlib import Path
 
 from wheelfarm import upstream
@@ -89,7 +90,7 @@ class Environment:
         with trees.scratch(scratch_parents(self.cache)[0]) as directory:
             trees.link_tree(self.site, directory / "site")
             _install(self, [wheel.resolve().as_uri()], directory / "wheel", "--no-cache", "--link-mode", "copy")
-            trees.link_tree(directory / "wheel", directory / "site")
+            _overlay(directory / "wheel", directory / "site")
             yield replace(self, site=directory / "site")
 
 
@@ -122,9 +123,21 @@ def provide(
             if (added / "setuptools").is_dir():
                 replace(bare, site=added).run(["-ISm", "compileall", "-q", "site/setuptools"], writable_site=True)
             trees.link_tree(base, site)
-            trees.link_tree(added, site)
+            _overlay(added, site)
 
     return replace(bare, site=trees.cached_tree(base.with_name(f"{name}-{sha256_json(pins)[:12]}"), fill))
+
+
+def _overlay(added: Path, site: Path) -> None:
+    """Link the packages in `added` into `site`, in place of any other version of them."""
+    names = {info.name.partition("-")[0].lower() for info in added.glob("*.dist-info")}
+    for info in list(site.glob("*.dist-info")):
+        if info.name.partition("-")[0].lower() in names:
+            for file in Distribution.at(info).files or ():
+                if ".." not in file.parts and not file.is_absolute():
+                    (site / file).unlink(missing_ok=True)
+            trees.remove_tree(info)
+    trees.link_tree(added, site)
 
 
 def _distrust(repair: bool) -> list[str]:
