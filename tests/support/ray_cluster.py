@@ -61,24 +61,28 @@ def add_lean_node(cluster, **options):
     lean = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
     start = partial(cluster.add_node, object_store_memory=300 << 20, **lean, **options)
     with mock.patch("ray._private.utils.get_dashboard_dependency_error", ImportError):
-        # A raylet gives its agents a fixed time to start, which they can miss on a busy machine.
-        for _ in range(2):
-            try:
-                return start()
-            except Exception as error:
-                if "timed out during startup" not in str(error):
-                    raise
-        return start()
+        return _patiently(start)
+
+
+def _patiently(start):
+    """A raylet gives its agents a fixed time to start, which they can miss on a busy machine."""
+    for _ in range(2):
+        try:
+            return start()
+        except Exception as error:
+            if "timed out during startup" not in str(error):
+                raise
+    return start()
 
 
 def _start_and_drive(nodes, cpus, *driver):
     from ray.cluster_utils import Cluster
 
-    node = {"num_cpus": int(cpus), "object_store_memory": 100 << 20}
-    cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+    cluster = Cluster()
+    start = partial(cluster.add_node, num_cpus=int(cpus), object_store_memory=100 << 20, include_dashboard=False)
     try:
-        for _ in range(int(nodes) - 1):
-            cluster.add_node(**node)
+        for _ in range(int(nodes)):
+            _patiently(start)
         cluster.wait_for_nodes()
         return subprocess.run(driver, env={**os.environ, "RAY_ADDRESS": cluster.address}).returncode
     finally:
