@@ -53,7 +53,7 @@ async def _own_project(request: Request, channel: ChannelView, name: str) -> Pro
     if project := await channel.project(name):
         return project
     # An empty page ends uv's search. After a 404 it would take whatever the default index has under this name.
-    return ProjectView(Project(name=name)) if name in await index_of(request).view.package_names() else None
+    return ProjectView(Project(name=name)) if await index_of(request).view.owns(name, channel.name) else None
 
 
 def _serve(request: Request, project: ProjectView) -> Response:

@@ -15,7 +15,7 @@ from starlette.routing import Route
 from wheelfarm.audit import Report, TorchFacts, audit_static
 from wheelfarm.errors import InputError
 from wheelfarm.names import Channel
-from wheelfarm.store import ChannelRecord, NameTakenError, Store
+from wheelfarm.store import ChannelRecord, NameTakenError, Store, Token
 from wheelfarm_index.context import index_of, requested_channel, visitor_of
 from wheelfarm_index.logs import log
 from wheelfarm_index.responses import Refusal
@@ -31,7 +31,7 @@ class _Upload:
     path: Path
     filename: str
     sha256: str
-    publisher: str
+    token: Token
 
     @property
     def project(self) -> str:
@@ -49,7 +49,7 @@ async def upload(request: Request) -> Response:
             form = UploadForm(file, index.settings.max_upload)
             await form.receive(request)
             file.flush()
-            received = _Upload(Path(file.name), form.filename, form.sha256, token.name)
+            received = _Upload(Path(file.name), form.filename, form.sha256, token)
             async with index.auditing:
                 await run_in_threadpool(_accept, index.store, channel.channel, received)
     except OSError as error:
@@ -74,7 +74,8 @@ def _accept(store: Store, channel: Channel, received: _Upload) -> None:
             origin="uploaded",
             filename=received.filename,
             attachments={"audit": json.dumps(report.to_json()).encode()},
-            publisher=received.publisher,
+            publisher=received.token.name,
+            reach=received.token.channels,
         )
     except NameTakenError as error:
         raise Refusal(409, _NAME_TAKEN.format(received.filename)) from error

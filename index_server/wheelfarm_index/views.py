@@ -70,7 +70,7 @@ class StoreView:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._tokens = Fresh(store.tokens.read)
-        self._package_names = Fresh(store.package_names)
+        self._catalogue = Fresh(store.catalogue)
         self._channel_names = Fresh(lambda: [str(channel) for channel in channel_names(store.backend)])
         self._records: dict[str, Fresh[ChannelRecord | None]] = {}
         self._channels: dict[str, ChannelView] = {}
@@ -78,8 +78,9 @@ class StoreView:
     async def tokens(self, max_age: float = MAX_AGE) -> TokenList:
         return await self._tokens.get(max_age)
 
-    async def package_names(self) -> frozenset[str]:
-        return await self._package_names.get(MAX_AGE)
+    async def owns(self, name: str, channel: str) -> bool:
+        """Whether the package's name is the farm's in this channel, with or without wheels there."""
+        return (await self._catalogue.get(MAX_AGE)).owns(name, channel)
 
     async def channel_names(self) -> list[str]:
         """Retired ones too."""

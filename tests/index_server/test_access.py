@@ -1,5 +1,6 @@
 import base64
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -122,3 +123,19 @@ def test_a_store_is_open_until_its_first_token_and_never_again(tmp_path):
         (tmp_path / "store" / "tokens.json").unlink()
         server.catch_up()
         assert client.get(f"{CHANNEL}/simple/").status_code == 401
+
+
+def test_an_upload_claims_its_name_only_within_its_tokens_reach(site):
+    sibling = replace(CHANNEL, gpus="a10")
+    make_store(site.store.location, sibling)
+    limited = site.client(site.store.tokens.create("team", write=True, channels=["*-a10*"]))
+    site.server.catch_up()
+    assert site.upload(site.wheel("numpy"), limited).status_code == 200
+    assert site.upload(site.wheel("in_house")).status_code == 200
+    site.server.catch_up()
+
+    def statuses(name):
+        return [site.reader.get(f"{one}/all/{name}/").status_code for one in (CHANNEL, sibling, OTHER_CHANNEL)]
+
+    assert statuses("numpy") == [200, 200, 302]
+    assert statuses("in-house") == [200, 200, 200]

@@ -1,6 +1,7 @@
 """What a store records about its channels, projects and wheels."""
 
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from packaging.utils import BuildTag, parse_wheel_filename
@@ -219,3 +220,8 @@ class Catalogue(Document):
 
     packages: list[str] = []
     """Every name that the farm builds or was given, in any channel."""
+    limited: dict[str, list[str]] = Field(default={}, exclude_if=lambda limited: not limited)
+    """Names that came from a token with limits, each with the channels or globs in which it is the farm's."""
+
+    def owns(self, name: str, channel: str) -> bool:
+        return name in self.packages or any(fnmatchcase(channel, pattern) for pattern in self.limited.get(name, ()))

@@ -32,9 +32,12 @@ class StoreReader:
     def exists(self) -> bool:
         return documents.read(self.backend, CATALOGUE, Catalogue) is not None
 
+    def catalogue(self) -> Catalogue:
+        return documents.read(self.backend, CATALOGUE, Catalogue) or Catalogue()
+
     def package_names(self) -> frozenset[str]:
-        """The names that the farm builds, tries to build or was given, in any channel. A stored torch is not one."""
-        return frozenset((documents.read(self.backend, CATALOGUE, Catalogue) or Catalogue()).packages)
+        """The names that are the farm's in every channel: built, tried or given. A stored torch is not one."""
+        return frozenset(self.catalogue().packages)
 
     def channels(self, *, retired_too: bool = False) -> list[ChannelRecord]:
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:

@@ -1,6 +1,6 @@
 """Creating channels, and publishing wheels and results into them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -44,12 +44,18 @@ class Store(StoreReader):
             raise StorageError(f"{self.location} ignores conditional writes (If-Match), so it cannot hold a store.")
         self.backend.put_if(CATALOGUE, Catalogue().encode(), None)
 
-    def add_package_names(self, names: Iterable[str]) -> None:
-        """Mark names as the farm's own, so that no index sends a client upstream for them."""
+    def add_package_names(self, names: Iterable[str], reach: Sequence[str] = ()) -> None:
+        """Mark names as the farm's own, so that no index sends a client upstream for them.
+
+        `reach` limits that to some channels, as a token's `channels` do.
+        """
         new = set(map(canonicalize_name, names))
 
         def add(catalogue: Catalogue) -> None:
-            catalogue.packages = sorted({*catalogue.packages, *new})
+            if reach:
+                catalogue.limited |= {name: sorted({*catalogue.limited.get(name, ()), *reach}) for name in new}
+            else:
+                catalogue.packages = sorted({*catalogue.packages, *new})
 
         self.create()
         documents.update(self.backend, CATALOGUE, Catalogue(), add)
@@ -127,6 +133,7 @@ class Store(StoreReader):
         filename: str | None = None,
         attachments: Mapping[Attachment, Content] | None = None,
         publisher: str | None = None,
+        reach: Sequence[str] = (),
         hold: bool = False,
     ) -> Wheel:
         """Store a wheel under the name that it has. Raises `NameTakenError` if that name ever had other bytes."""
@@ -138,7 +145,7 @@ class Store(StoreReader):
             # A rehearsal on this copy refuses a used name before any byte is sent.
             rebuilds.add_named(project, wheel)
         if origin != "mirrored":
-            self.add_package_names([wheel.project])
+            self.add_package_names([wheel.project], reach)
         with self.blobs.adding(intake.contents):
             return manifests.edit(
                 self.backend, channel, lambda draft: rebuilds.add_named(draft.project(wheel.project), wheel)
