@@ -109,7 +109,8 @@ class RayExecutor:
         """The most memory that a node with a CPU offers, or 0."""
         with self._lock:
             if time.monotonic() - self._largest[0] > _NODE_LIST_SECONDS:
-                offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+                nodes = ray.nodes()  # type: ignore[no-untyped-call]
+                offers = [node["Resources"] for node in nodes if node["Alive"]]
                 sizes = [int(offer.get("memory", 0)) for offer in offers if offer.get("CPU", 0) >= 1]
                 self._largest = (time.monotonic(), max(sizes, default=0))
             return self._largest[1]
@@ -129,7 +130,8 @@ class RayExecutor:
                 _raise_if_unwanted(abandoned)
                 if 0 < self._largest_node() < memory:
                     return None
-            return self._open(*ray.get(pending), into)
+            node, reply = ray.get(pending)
+            return self._open(node, reply, into)
         except OutOfMemoryError:
             return _KILLED_BY_RAY
         finally:
