@@ -8,6 +8,7 @@ from wheelfarm_index.responses import Refusal
 from wheelfarm_index.views import StoreView
 
 _CHALLENGE = {"www-authenticate": 'Basic realm="wheelfarm", charset="UTF-8"'}
+_BAD_TOKEN = "This token is unknown, expired or revoked."
 
 # An unknown secret may be a token that was made a moment ago, so it is checked against a newer list.
 _MAX_AGE_FOR_REFUSING = 0.05
@@ -64,11 +65,17 @@ class Doorkeeper:
                 self._store_has_tokens |= tokens.ever_had_one
                 token = tokens.check(secret)
             if token is None and self._store_has_tokens:
-                raise Refusal(401, "This token is unknown, expired or revoked.", _CHALLENGE)
+                raise Refusal(401, _BAD_TOKEN, _CHALLENGE)
         private = self._store_has_tokens and not self._public
         if private and token is None:
             raise Refusal(401, "This index needs a token. Give it as the password, with any user name.", _CHALLENGE)
         return Visitor(token, private, self._store_has_tokens)
+
+
+async def require_still_active(view: StoreView, token: Token) -> None:
+    """For a request that may have been admitted long ago: its sender decides how long an upload takes."""
+    if not any(known.sha256 == token.sha256 and known.state == "active" for known in (await view.tokens()).tokens):
+        raise Refusal(401, _BAD_TOKEN, _CHALLENGE)
 
 
 def secret_in(authorization: str) -> str:

@@ -16,6 +16,7 @@ from wheelfarm.audit import Report, TorchFacts, audit_static
 from wheelfarm.errors import InputError
 from wheelfarm.names import Channel
 from wheelfarm.store import ChannelRecord, NameTakenError, Store, Token
+from wheelfarm_index.access import require_still_active
 from wheelfarm_index.context import index_of, requested_channel, visitor_of
 from wheelfarm_index.logs import log
 from wheelfarm_index.responses import Refusal
@@ -51,6 +52,7 @@ async def upload(request: Request) -> Response:
             file.flush()
             received = _Upload(Path(file.name), form.filename, form.sha256, token)
             async with index.auditing:
+                await require_still_active(index.view, token)
                 await run_in_threadpool(_accept, index.store, channel.channel, received)
     except OSError as error:
         log.error("an upload failed in %s: %s", tempfile.gettempdir(), error)

@@ -11,13 +11,13 @@ from support.wheels import make_extension_wheel
 from wheelfarm.store import curate
 
 
-def announce(site, token, length):
+def announce(site, token, length, headers=""):
     """Send only the head of an upload, and return the connection."""
     url = httpx.URL(site.server.url)
     connection = socket.create_connection((url.host, url.port), timeout=30)
     connection.sendall(
         f"POST /{CHANNEL}/upload/ HTTP/1.1\r\nHost: index\r\nAuthorization: Bearer {token}\r\n"
-        f"Content-Type: multipart/form-data; boundary=b\r\nContent-Length: {length}\r\n\r\n".encode()
+        f"Content-Type: multipart/form-data; boundary=b\r\nContent-Length: {length}\r\n{headers}\r\n".encode()
     )
     return connection
 
@@ -82,6 +82,22 @@ def test_refusals_come_before_the_body(site):
     for token, length, status in attempts:
         with announce(site, token, length) as connection:
             assert connection.recv(12).split()[1] == status
+
+
+def test_a_token_that_is_revoked_during_its_upload_stores_nothing(site):
+    token, path = site.store.tokens.create("leaver", write=True), site.wheel("late")
+    body = file_part(path.name, path.read_bytes() + b"\r\n--b--\r\n")
+    site.server.catch_up()
+    with (
+        announce(site, token, len(body), "Expect: 100-continue\r\n") as connection,
+        connection.makefile("rb") as answer,
+    ):
+        assert answer.readline().split()[1] + answer.readline() == b"100\r\n"
+        site.store.tokens.revoke("leaver")
+        site.server.catch_up()
+        connection.sendall(body)
+        assert answer.readline().split()[1] == b"401"
+    assert page(site.store, "late") == []
 
 
 @pytest.mark.parametrize(
