@@ -60,7 +60,8 @@ def _export_channel(store: Store, record: ChannelRecord, projects: list[ProjectV
     kept = {_write(root / _MARK, "")}
     for wheel in wheels:
         kept.update(_export_wheel(store, wheel, root / "files" / wheel.sha256))
-    for view in shown:
+    # As on the server, a package without listed wheels has an empty page, or uv would go on to the default index.
+    for view in projects:
         kept.add(_write(root / "simple" / view.name / _PAGE, simple_pages.project_html(view.name, links(view.listed))))
     kept.add(_write(root / "simple" / _PAGE, simple_pages.project_list_html(view.name for view in shown)))
     everything = links(wheel for view in shown for wheel in view.listed)

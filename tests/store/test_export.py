@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.cli import BIN, run
-from support.stores import CHANNEL, OTHER_CHANNEL, make_store, tiny_wheel
+from support.stores import CHANNEL, OTHER_CHANNEL, make_store, orders, tiny_wheel
 from wheelfarm.store import curate
 from wheelfarm.store.blobs import blob_key
 
@@ -77,6 +77,13 @@ def test_exporting_again_touches_only_what_changed(cli, tmp_path):
     assert [channel["name"] for channel in json.loads((site / "api/channels").read_text())["channels"]] == [
         str(CHANNEL)
     ]
+
+
+def test_a_package_whose_build_failed_has_an_empty_page(local, cli, tmp_path):
+    local.record_failure(orders({"3.11": "a"})[0], "it broke")
+    cli(local, "export", tmp_path / "site")
+    simple = tmp_path / "site" / str(CHANNEL) / "simple"
+    assert "<a " not in (simple / "demo" / "index.html").read_text() + (simple / "index.html").read_text()
 
 
 def test_a_folder_with_other_files_is_left_alone(local, cli, tmp_path):
