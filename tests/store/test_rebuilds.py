@@ -194,3 +194,12 @@ def test_a_build_steps_over_a_name_that_an_upload_took(local, tmp_path):
 )
 def test_the_number_in_a_name(tmp_path, version, build_tag, number):
     assert number_in_name(tiny_wheel(tmp_path, version=version, build=build_tag).name, CHANNEL) == number
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_rebuild_that_waits_for_nothing_names_the_pythons_that_it_leaves_behind(local, tmp_path, plain):
+    _, other = build(local, tmp_path, FIRST, plain=plain)
+    adopted = fill(local, tmp_path, *orders({"3.11": "b"}), plain=plain)
+    assert curate.left_behind(local, CHANNEL, adopted) == ([] if plain else [other])
+    fill(local, tmp_path, *orders({"3.12": "b"}), plain=plain)
+    assert curate.left_behind(local, CHANNEL, adopted) == []

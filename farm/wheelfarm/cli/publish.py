@@ -12,7 +12,7 @@ from wheelfarm.cli.audit import PythonOption, TorchIndexOption, WheelArgument
 from wheelfarm.cli.options import DEFAULT_CACHE, DEFAULT_STORE, CacheOption, JsonOption, StoreOption, print_json
 from wheelfarm.errors import WheelfarmError
 from wheelfarm.names import Channel, parse_python
-from wheelfarm.store import open_store
+from wheelfarm.store import curate, open_store
 from wheelfarm.upstream import DEFAULT_TORCH_INDEX
 
 
@@ -45,3 +45,9 @@ def command(
         print(*([report.to_text()] if report else []), *([f"{state}: {stored.filename}"] if stored else []), sep="\n")
     if not stored:
         raise WheelfarmError(f"{wheel.name} was not published, because it did not pass the audit.")
+    for older in curate.left_behind(opened, into.channel, stored):
+        print(
+            f"warning: {stored.version} outranks {older.filename}. uv takes the highest version even when it has no "
+            f"wheel for the user's Python, so publish one for {older.slot} too.",
+            file=sys.stderr,
+        )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 
 from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
 from wheelfarm.errors import InputError, WheelfarmError
 from wheelfarm.names import Channel
@@ -60,6 +61,14 @@ def listed_siblings(store: Store, channel: Channel, wheels: Collection[Wheel]) -
         if slots - {wheel.slot for wheel in listed}:
             siblings += listed
     return siblings
+
+
+def left_behind(store: Store, channel: Channel, wheel: Wheel) -> list[Wheel]:
+    """For each Python and platform that `wheel`'s rebuild lacks, the best listed wheel of the same release below it."""
+    project = store.project(store.require_channel(channel), wheel.project) or Project(name=wheel.project)
+    listed = [one for one in project.page() if one.release == wheel.release and one.yanked is None]
+    best = {one.slot: one for one in sorted([*listed, wheel], key=lambda one: Version(one.version))}
+    return [one for one in best.values() if Version(one.version) < Version(wheel.version)]
 
 
 def promote(store: Store, channel: Channel, *, require_verified: bool = False) -> list[Wheel]:
