@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.farm import CANARY, Farm
-from support.s3 import location, s3_location, s3_server  # noqa: F401 - fixtures
+from support.s3 import location, pytest_collection_modifyitems, s3_location, s3_server  # noqa: F401 - for pytest
 from wheelfarm.files import default_cache_dir
 
 # A shell starts background jobs with Ctrl-C ignored, and the programs that the tests interrupt would inherit that.

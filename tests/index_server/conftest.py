@@ -68,7 +68,10 @@ def start_site(tmp_path):
         yield lambda *options, location=tmp_path / "store", env=None: Site(stack, location, tmp_path, *options, env=env)
 
 
-@pytest.fixture(scope="module", params=["directory", "s3", "s3 --stream"])
+@pytest.fixture(
+    scope="module",
+    params=["directory", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("s3", "s3 --stream"))],
+)
 def any_site(request, tmp_path_factory):
     """On each kind of store, and with each way of sending files."""
     folder = tmp_path_factory.mktemp("site")

@@ -135,6 +135,14 @@ def s3_location(s3_server, monkeypatch):
     return s3_server.new_location()
 
 
-@pytest.fixture(params=["directory", "s3"])
+@pytest.fixture(params=["directory", pytest.param("s3", marks=pytest.mark.slow)])
 def location(request, tmp_path):
     return request.getfixturevalue("s3_location") if request.param == "s3" else str(tmp_path / "the store é")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark as slow every test that asks for the service through its fixtures."""
+    for item in items:
+        if "s3_server" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
