@@ -11,6 +11,9 @@ from wheelfarm.audit.full import audit_job
 from wheelfarm.builder.compiling import compile_wheel
 from wheelfarm.builder.failure import BuildError
 from wheelfarm.compile.engine import Engine
+from wheelfarm.compile.history import History
+from wheelfarm.compile.label import Label
+from wheelfarm.compile.scheduler import ERRAND, Cost
 from wheelfarm.files import sha256_json
 from wheelfarm.job import Job
 from wheelfarm.recipe import Recipe
@@ -25,6 +28,13 @@ from torch.utils.cpp_extension import BuildExtension, CUDAExtension
 extension = CUDAExtension("wheelfarm_probe", ["probe.cu"])
 setup(name="wheelfarm-probe", version="1", ext_modules=[extension], cmdclass={"build_ext": BuildExtension})
 """
+
+
+class _Urgent(History):
+    """Puts the probe's short steps ahead of other jobs' long ones."""
+
+    def cost(self, label: Label) -> Cost:
+        return replace(super().cost(label), cpu_seconds=ERRAND.cpu_seconds)
 
 
 def probe_once(
@@ -51,8 +61,9 @@ def _build_and_audit(job: Job, environment: Environment, engine: Engine, log: IO
     # A package without device code may be in a set whose archs this toolkit lacks.
     archs = tuple(arch for arch in job.archs if not job.channel.torch.cuda.why_not(arch))[:1] or (Arch(80),)
     probe = replace(job, package="wheelfarm-probe", version="1", recipe=Recipe(), archs=archs, options={}, env={})
+    engine = replace(engine, shard=None, history=_Urgent(engine.cache.directory))
     with trees.scratch(engine.scratch) as scratch:
-        raw = compile_wheel(probe, _unpack, environment, replace(engine, shard=None), out_dir=scratch, log=log).wheel
+        raw = compile_wheel(probe, _unpack, environment, engine, out_dir=scratch, log=log).wheel
         (scratch / "finished").mkdir()
         report = audit_job(finish(raw, probe, 1, scratch / "finished"), probe, environment)
     if not report.passed:
