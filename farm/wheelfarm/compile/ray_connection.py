@@ -3,8 +3,9 @@
 import logging
 import os
 import socket
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -34,14 +35,16 @@ def connect(scheduler: Scheduler, warn: Callable[[str], None]) -> Iterator["RayE
 
     from wheelfarm.compile.ray_executor import RayExecutor
 
-    try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-        raise WheelfarmError(f"cannot join the Ray cluster at {address}: {error}") from error
-    try:
-        yield RayExecutor(scheduler, warn)
-    finally:
-        ray.shutdown()
+    # Ray prints its notices, such as a node's death, where the build's result goes.
+    with redirect_stdout(sys.stderr):
+        try:
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            raise WheelfarmError(f"cannot join the Ray cluster at {address}: {error}") from error
+        try:
+            yield RayExecutor(scheduler, warn)
+        finally:
+            ray.shutdown()
 
 
 def _knock(address: str) -> None:

@@ -1,0 +1,86 @@
+"""Projecting a full flash-attn build on a cluster from the recorded steps of a slim one."""
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+KERNEL_FILES = 72
+DRIVER_CORES = 16
+CLUSTERS = (64, 512)
+ARCH_COUNTS = (1, 3)
+
+
+@dataclass(eq=False)
+class Work:
+    place: str
+    seconds: float
+    needs: int = 0
+    unblocks: list = field(default_factory=list)
+
+
+def wall_seconds(works, cores):
+    """Run the works first come, first served, on the number of cores that `cores` gives for each place."""
+    free = {place: [0.0] * count for place, count in cores.items()}
+    ready = [(0.0, id(work), work) for work in works if not work.needs]
+    heapq.heapify(ready)
+    earliest, end = defaultdict(float), 0.0
+    while ready:
+        at, _, work = heapq.heappop(ready)
+        done = max(at, free[work.place][0]) + work.seconds
+        heapq.heapreplace(free[work.place], done)
+        end = max(end, done)
+        for later in work.unblocks:
+            earliest[later] = max(earliest[later], done)
+            later.needs -= 1
+            if not later.needs:
+                heapq.heappush(ready, (earliest[later], id(later), later))
+    return end
+
+
+def full_build(steps, archs, overhead, preprocessing):
+    """The works of all kernel files, for which the slim build's stand in turn, and of the C++ files."""
+    files = defaultdict(dict)
+    for step in steps:
+        files[step["file"]][step["kind"]] = step["cpu_seconds"] + overhead
+    kernels = [kinds for kinds in files.values() if "cicc" in kinds]
+    works = []
+
+    def add(place, seconds, *after):
+        works.append(work := Work(place, seconds, len(after)))
+        for earlier in after:
+            earlier.unblocks.append(work)
+        return work
+
+    for name, kinds in files.items():
+        # The other .cu files are the slim build's stand-ins.
+        if not name.endswith(".cu"):
+            add("cluster", sum(kinds.values()), add("driver", preprocessing))
+    for number in range(KERNEL_FILES):
+        kinds = kernels[number % len(kernels)]
+        text = add("driver", preprocessing)
+        ptx = [add("cluster", kinds["cicc"], add("driver", preprocessing, text)) for _ in range(archs)]
+        fatbin = add("cluster", kinds["fatbinary"], *(add("cluster", kinds["ptxas"], one) for one in ptx))
+        add("cluster", kinds["host"], fatbin, add("cluster", kinds["cudafe"], text))
+    return works
+
+
+def print_projection(report, overhead, preprocessing):
+    job = next(job for job in report["jobs"] if job["package"] == "flash-attn" and job["compile"]["steps"])
+    steps = job["compile"]["steps"]
+    measured = {step["file"] for step in steps if step["kind"] == "cicc"}
+    print(
+        f"**A projection, not a measurement.** It repeats the step times of {len(measured)} kernel files of "
+        f"`{job['id']}` to make {KERNEL_FILES}, takes every arch to cost the same, and adds {overhead:.2f} s to each "
+        f"step. A driver with {DRIVER_CORES} cores preprocesses, at {preprocessing:.1f} s a run. Every core has the "
+        f"{max(step['peak_bytes'] for step in steps) / 2**30:.1f} GiB that the largest step took. Left out are "
+        "installing the toolchain, linking and the audit; files with larger head dimensions may take longer.\n"
+    )
+    print("| archs | CPU time |", *(f"{cores} cores |" for cores in CLUSTERS))
+    print("|---" * (2 + len(CLUSTERS)) + "|")
+    for archs in ARCH_COUNTS:
+        total = sum(work.seconds for work in full_build(steps, archs, overhead, preprocessing))
+        walls = [
+            wall_seconds(full_build(steps, archs, overhead, preprocessing), {"driver": DRIVER_CORES, "cluster": cores})
+            for cores in CLUSTERS
+        ]
+        print(f"| {archs} | {total / 3600:.1f} h |", *(f"{wall / 60:.1f} min |" for wall in walls))
