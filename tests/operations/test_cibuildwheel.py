@@ -4,14 +4,16 @@ import json
 import os
 import re
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path, PurePosixPath
 
 import pytest
 
-from support.cli import run, wheelfarm
+from support.cli import BIN, run, wheelfarm
 from support.farm import write_files
-from support.operations import USE_SMALL_PROJECT, install_and_run, small_project_farm
+from support.operations import USE_SMALL_PROJECT, install_and_run, small_project_farm, wait_for
 from support.wheels import read_zip
 from wheelfarm.builder.container import find_engine
 from wheelfarm.errors import InputError
@@ -88,6 +90,16 @@ def plugin(folder):
     return {"PYTHONPATH": write_files(folder, {"small_recipe.py": RECIPE, **info})}
 
 
+def interrupt_once_the_container_runs(farm, options, env):
+    # A shell's background job ignores SIGINT, and so would its children.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    variables = {name: str(value) for name, value in {**os.environ, **farm.env, **env}.items()}
+    with subprocess.Popen([BIN / "wheelfarm", "build", *options], env=variables) as build:
+        wait_for(lambda: run("podman", "ps", "--quiet", env=env).stdout or build.poll() is not None)
+        build.send_signal(signal.SIGINT)
+    assert build.returncode == 130
+
+
 @pytest.mark.slow
 def test_a_container_builds_by_the_same_recipe_into_the_same_store(tmp_path, cache, podman):
     farm = small_project_farm(tmp_path / "the farm", cache, env={"AWKWARD": AWKWARD}, patches=["fix.patch"])
@@ -99,6 +111,8 @@ def test_a_container_builds_by_the_same_recipe_into_the_same_store(tmp_path, cac
     env = {**podman, **plugin(tmp_path / "plugin"), "PRIVATE": "1", "CIBW_BEFORE_BUILD": "false"}
     backend = ["--backend", "cibuildwheel", "--container-image", IMAGE]
 
+    interrupt_once_the_container_runs(farm, [*backend, "--container-engine", "podman"], env)
+    assert not run("podman", "ps", "--all", "--quiet", env=podman).stdout
     # The audit passes only if the project's sm_70 gave way to the matrix's sm_80.
     (job,) = farm.build(*backend, "--container-engine", "podman", env=env)
 
