@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from machine_code import machine_code
-from plain import BUILD, ONE_PASS, plain_build
+from plain import plain_build
 from wheelfarm import sources
 from wheelfarm.audit.full import torch_facts
 from wheelfarm.builder.engines import start_engine
@@ -43,7 +43,6 @@ class Suite:
     archs: list[str]
     targets: dict[tuple[str, str], float | None]
     """The most that each (Python, torch) may cost, as a share of a plain build. The first one is built cold."""
-    command: str = BUILD
 
 
 SUITES = {
@@ -56,7 +55,7 @@ SUITES = {
         ["sm_80"],
         {FIRST: None, SECOND_PYTHON: 0.10, NEW_TORCH: 0.40},
     ),
-    "transformer-engine-torch": Suite({"version": "2.8.0"}, ["sm_80"], {FIRST: 0.65}, ONE_PASS),
+    "transformer-engine-torch": Suite({"version": "2.8.0"}, ["sm_80"], {FIRST: 0.65}),
 }
 
 
@@ -127,16 +126,16 @@ def run_suite(package: str, folder: Path, table: Table, options: argparse.Namesp
     farm = Farm(folder, package, pythons, torches)
     for cell in suite.targets:
         farm.prepare(farm.jobs[cell])
-    plain = plain_build(farm.jobs[FIRST], CACHE, folder / "plain", command=suite.command)
+    plain = plain_build(farm.jobs[FIRST], CACHE, folder / "plain")
     table.row(f"{package}, plain", f"{plain.cpu_seconds:.0f} s")
     for cell, most in suite.targets.items():
         job, theirs = farm.jobs[cell], None
         seconds, _ = farm.build(job)
         if options.sccache:
             out = folder / f"sccache-{job.id}"
-            theirs = plain_build(job, CACHE, out, command=suite.command, sccache_dir=folder / "sccache").cpu_seconds
+            theirs = plain_build(job, CACHE, out, sccache_dir=folder / "sccache").cpu_seconds
         table.ratio(f"{package}, {CASES[cell]}", seconds, plain.cpu_seconds, most, theirs)
-    if plain.wheel:
+    if farm.jobs[FIRST].recipe.has_device_code:
         table.same_code(f"{package}, machine code as in the plain build", farm.wheel(farm.jobs[FIRST]), plain.wheel)
     if options.compare_cold and NEW_TORCH in suite.targets:
         cold = plain_build(farm.jobs[NEW_TORCH], CACHE, folder / "plain-new-torch").wheel

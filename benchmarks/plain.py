@@ -14,9 +14,7 @@ from wheelfarm.toolchain.cuda_home import triplet_of
 from wheelfarm.toolchain.environments import provide
 from wheelfarm.toolchain.sandbox import Room
 
-BUILD = "python -m build --wheel --no-isolation --skip-dependency-check --outdir ../dist ."
-# transformer-engine-torch 2.8.0 compiles everything twice under `python -m build`.
-ONE_PASS = "python setup.py build_ext"
+_BUILD = "python -m build --wheel --no-isolation --skip-dependency-check --outdir ../dist ."
 # The server does the compiling, so it runs as a child whose CPU time is counted.
 _WITH_SCCACHE = """
 export SCCACHE_DIR=$HOME/sccache SCCACHE_IDLE_TIMEOUT=0
@@ -29,14 +27,14 @@ SCCACHE_NO_DAEMON=1 SCCACHE_START_SERVER=1 ../sccache/bin/sccache & sleep 2
 @dataclass(frozen=True)
 class Measured:
     cpu_seconds: float
-    wheel: Path | None
+    wheel: Path
 
 
 def sccache_prefix(job: Job, cache: Path) -> Path:
     return conda.install(conda.solve(["sccache"], job.platform, cache), cache)
 
 
-def plain_build(job: Job, cache: Path, out: Path, *, command: str = BUILD, sccache_dir: Path | None = None) -> Measured:
+def plain_build(job: Job, cache: Path, out: Path, *, sccache_dir: Path | None = None) -> Measured:
     """Build in `out`, a new directory. `sccache_dir` turns sccache on, and keeps its cache between builds."""
     out.mkdir(parents=True)
     environment = provide(cache, job.interpreter, job.torch, job.build_requirements)
@@ -44,6 +42,7 @@ def plain_build(job: Job, cache: Path, out: Path, *, command: str = BUILD, sccac
     with build_room(job, environment, _wrappers, mounts) as room, (out / "log").open("wb") as log:
         project = sources.materialize(job, room.host / "src", cache)
         _configure(room, job, project, sccache=bool(sccache_dir))
+        command = _BUILD
         if sccache_dir:
             sccache_dir.mkdir(exist_ok=True)
             shutil.move(sccache_dir, room.host / "tmp" / "sccache")
@@ -54,8 +53,7 @@ def plain_build(job: Job, cache: Path, out: Path, *, command: str = BUILD, sccac
             raise SystemExit(f"the plain build failed; see {log.name}")
         if sccache_dir:
             shutil.move(room.host / "tmp" / "sccache", sccache_dir)
-        wheels = [Path(shutil.move(wheel, out)) for wheel in room.host.glob("dist/*.whl")]
-        return Measured(done.cpu_seconds, wheels[0] if wheels else None)
+        return Measured(done.cpu_seconds, Path(shutil.move(next(room.host.glob("dist/*.whl")), out)))
 
 
 def _wrappers(room: Room) -> dict[str, str]:

@@ -29,6 +29,7 @@ OnProgress = Callable[[int, int], None]
 
 # ninja starts every compile at once, and the scheduler decides which ones run.
 _UNLIMITED_JOBS = "1000"
+_HOST_FLAGS = "-O2 -DNDEBUG -fwrapv"
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ def build_variables(job: Job, root: Path) -> dict[str, str]:
         "CUDACXX": f"{root}/cuda/bin/nvcc",
         "CC": "gcc",
         "CXX": "g++",
-        # Python's own link line names its prefix.
+        # Python's own flags differ between its versions, which would keep them from sharing objects.
+        "CFLAGS": _HOST_FLAGS,
+        "CXXFLAGS": _HOST_FLAGS,
         "LDSHARED": "gcc -pthread -shared",
         "LDCXXSHARED": "g++ -pthread -shared",
         "MAX_JOBS": _UNLIMITED_JOBS,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from wheelfarm.recipe import Advice, Recipe, Target, Version
+from wheelfarm.recipe import Advice, Patch, Recipe, Target, Version
 
 # From this Transformer Engine on: the newest flash-attn that it uses, and what may follow that version.
 _NEWEST_FLASH_ATTN = (
@@ -54,6 +54,10 @@ class TransformerEngineTorch(Recipe):
 
     def environment(self, target: Target) -> Mapping[str, str]:
         return {"NVTE_PYTORCH_FORCE_BUILD": "TRUE"}
+
+    def patches(self, target: Target) -> list[Patch]:
+        # These versions look for a prebuilt wheel even after a forced build. Their second build then fails.
+        return [Patch(Path(__file__).with_name("build-once.patch"), ">=2.8,<2.10")]
 
     def precompiled_header(self, target: Target, source: PurePosixPath) -> PurePosixPath:
         return PurePosixPath("csrc/common.h")
