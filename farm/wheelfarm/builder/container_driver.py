@@ -6,7 +6,8 @@ from pathlib import Path
 
 from wheelfarm.compile import flags
 from wheelfarm.compile.driver import Driver
-from wheelfarm.compile.step import TOOLCHAIN, Label
+from wheelfarm.compile.label import Label
+from wheelfarm.compile.step import TOOLCHAIN
 from wheelfarm.files import write_atomically
 from wheelfarm.toolchain.sandbox import ROOT
 
