@@ -110,6 +110,8 @@ def _fill_upstream(root):
         metadata=["Provides-Extra: pytorch"],
         requires=["transformer_engine_torch==2.11.0; extra == 'pytorch'"],
     )
+    for index, version in [("simple", "0.24.1"), ("whl/cu130", "0.24.1+cu130")]:
+        make_wheel(root / index / "torchvision", "torchvision", version, tag="py3-none-any")
     make_wheel(root / "simple/trainer", "trainer", tag="py3-none-any", requires=["causal-conv1d"])
     for name, version in [*_ALL.items(), ("flash-attn", "2.9.0"), ("team-kernel", "1.0")]:
         _write_sdist(root / "simple" / name, name, version)

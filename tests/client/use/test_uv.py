@@ -221,6 +221,33 @@ def test_a_torch_from_another_index_is_for_linux_only_and_leaves_with_its_channe
     assert project.installed() == {"torch": "2.8.0", "flash-attn": A100_28}
 
 
+def test_torchvision_follows_torch_to_another_index(project):
+    project.declare("torch==2.9.1", "torchvision")
+    project.set_up("--cuda", "13.0")
+    project.uv("sync")
+    assert project.installed() == {"torch": "2.9.1+cu130", "torchvision": "0.24.1+cu130"}
+    project.replace("torch==2.9.1", "torch==2.8.0")
+    project.set_up()
+    assert "sources" not in project.settings
+
+
+def test_dynamic_dependencies_get_no_static_list_beside_them(project):
+    project.write("""
+        [project]
+        name = "app"
+        dynamic = ["dependencies"]
+        [tool.setuptools.dynamic]
+        dependencies = { file = "requirements.txt" }
+    """)
+    listed = project.folder / "requirements.txt"
+    listed.write_text("flash-attn\n")
+    assert "dependencies are dynamic" in project.use("--cuda", "13.0", status=2).stderr
+    listed.write_text("flash-attn\ntorch==2.9.1\n")
+    project.set_up("--cuda", "13.0")
+    assert "dependencies" not in project.data["project"]
+    assert "torch" in project.settings["sources"]
+
+
 def test_a_stored_torch_comes_from_the_channel(project):
     project.declare("torch==2.17.0.dev20261220; sys_platform == 'linux'", "causal-conv1d")
     project.set_up()

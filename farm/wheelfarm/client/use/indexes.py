@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from packaging.markers import Marker
 from packaging.version import Version
 
+from wheelfarm.client import known
 from wheelfarm.client.catalogue import Catalogue
 from wheelfarm.client.project import Project
 from wheelfarm.client.use import markers
 from wheelfarm.client.use.content import Content, Table
 from wheelfarm.client.use.match import Match
-from wheelfarm.client.use.needs import TORCH_INDEX_NAME, Section, is_our_torch_index, section_of
+from wheelfarm.client.use.needs import TORCH_INDEX_NAME, Branch, Section, is_our_torch_index, section_of
+from wheelfarm.errors import InputError
 from wheelfarm.snippets import UV_INDEX_NAME
 
 
@@ -75,25 +77,54 @@ def _applies(source: Table, platform: str) -> bool:
 
 
 def _point_torch(content: Content, matches: Sequence[Match], old_names: set[str], shared_name: str) -> list[Table]:
-    """Give torch a source where the channel's is not on the default index, unless the project has its own."""
-    entries = [source for source in content.sources("torch") if source.get("index") not in old_names]
+    """Give torch a source where the channel's is not on the default index, unless the project has its own.
+
+    torchvision and torchaudio follow it, since they refuse a torch of another CUDA.
+    """
+    sources = {
+        package: [source for source in content.sources(package) if source.get("index") not in old_names]
+        for package in known.TORCH_FAMILY
+    }
     indexes = []
     for match in matches:
         branch, listed = match.branch, match.listed
-        own = any(_applies(source, branch.platform) and _is_for(source, branch.section) for source in entries)
-        if own or branch.torch(match.pythons[0]).has_index or not (listed.torch_index or listed.torch_stored):
+        own = _has_source(sources["torch"], branch) or branch.torch(match.pythons[0]).has_index
+        if own or not (listed.torch_index or listed.torch_stored):
             continue
+        packages = ["torch"]
         if listed.torch_index:
             name = _name(TORCH_INDEX_NAME, match)
             indexes.append({"name": name, "url": listed.torch_index, "explicit": True})
+            packages += [other for other in known.TORCH_FAMILY if other != "torch" and _names(branch, other)]
         else:
             name = _name(UV_INDEX_NAME, match) if len(matches) > 1 else shared_name
-        entries.append({"index": name, **_scope(branch.section), "marker": markers.LINUX})
-        if not content.lists(branch.section, "torch"):
-            # uv applies a source only to what the project names.
-            content.requirements_of(branch.section).append(f"torch=={listed.channel.torch.version}; {markers.LINUX}")
-    content.set_sources("torch", entries)
+        for package in packages:
+            if not _has_source(sources[package], branch):
+                sources[package].append({"index": name, **_scope(branch.section), "marker": markers.LINUX})
+        _name_torch(content, match)
+    for package, entries in sources.items():
+        content.set_sources(package, entries)
     return indexes
+
+
+def _has_source(sources: list[Table], branch: Branch) -> bool:
+    return any(_applies(source, branch.platform) and _is_for(source, branch.section) for source in sources)
+
+
+def _names(branch: Branch, package: str) -> bool:
+    listed = branch.project.requirements.dependencies
+    return any(found.name == package and branch.section in (None, section_of(found)) for found in listed)
+
+
+def _name_torch(content: Content, match: Match) -> None:
+    """uv applies a source only to what the project names. A root without a project leaves that to its members."""
+    branch = match.branch
+    if _names(branch, "torch") or not (branch.section or "project" in content.data):
+        return
+    line = f"torch=={match.listed.channel.torch.version}; {markers.LINUX}"
+    if not branch.section and "dependencies" in content.data["project"].get("dynamic", ()):
+        raise InputError(f'{content.path}: its dependencies are dynamic. Add "{line}" to them, and run this again.')
+    content.requirements_of(branch.section).append(line)
 
 
 def _is_for(source: Table, section: Section | None) -> bool:
