@@ -15,6 +15,7 @@ from wheelfarm.client.doctor.findings import Level
 from wheelfarm.client.doctor.machine import Gpu
 from wheelfarm.client.doctor.remedies import Remedies
 from wheelfarm.client.project import Project, find_pyproject, read_project
+from wheelfarm.client.words import words
 from wheelfarm.errors import InputError, WheelfarmError
 
 
@@ -38,7 +39,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Say what is wrong with an environment's torch extensions, and the fix. Exits 1 on a fault."""
-    gpus = tuple(Gpu.parse(name) for names in gpu or () for name in names.split(","))
+    gpus = tuple(map(Gpu.parse, words(gpu)))
     address = Address.parse(index) if index else None
     environment = Environment.find(python, gpus, read_project(project) if project else _nearest_project())
     if not as_json:

@@ -21,6 +21,7 @@ from wheelfarm.client.use.notes import notes
 from wheelfarm.client.use.opening import open_project
 from wheelfarm.client.use.printed import install_for
 from wheelfarm.client.use.setup import set_up_uv
+from wheelfarm.client.words import names, words
 from wheelfarm.cuda import Cuda
 from wheelfarm.errors import InputError
 from wheelfarm.names import Channel
@@ -85,10 +86,10 @@ def command(
         channel=Channel.parse(channel) if channel else address.channel,
         torch=version and parse_version(version.public),
         cuda=Cuda.parse(build) if (build := cuda or local) else None,
-        gpus=tuple(Arch(Arch.parse(name).number) for names in gpu or () for name in names.split(",")),
+        gpus=tuple(Arch(Arch.parse(name).number) for name in words(gpu)),
         gpu_set=gpu_set,
         extra=extra and canonicalize_name(extra),
-        exclude=frozenset(map(canonicalize_name, exclude or ())),
+        exclude=names(exclude),
         platform=platform_or_own(platform),
     )
     opened = open_project(project, editing=output is Format.UV)
@@ -128,8 +129,8 @@ def _print(catalogue: Catalogue, matches: list[Match], output: Format) -> None:
 
 
 def _describe(match: Match) -> str:
-    names = ", ".join(dict.fromkeys(need.name for need in match.needs))
-    served = f"{names} for Python" if names else "Python"
+    needed = ", ".join(dict.fromkeys(need.name for need in match.needs))
+    served = f"{needed} for Python" if needed else "Python"
     section = f"{match.branch.section}: " if match.branch.section else ""
     return f"{section}channel {match.listed} ({match.listed.describe()}): {served} {', '.join(match.pythons)}"
 
