@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from packaging.version import Version
 
 from wheelfarm.cli.options import DEFAULT_CACHE, DEFAULT_MATRIX, CacheOption, MatrixOption
 from wheelfarm.client.derive import Wishes, derive, matrix_text
 from wheelfarm.client.project import read_project
+from wheelfarm.cuda import Cuda
 from wheelfarm.errors import InputError
 from wheelfarm.files import write_atomically
 from wheelfarm.matrix.starter import starter
@@ -45,12 +47,17 @@ def command(
         return
     text = starter(
         python=wishes.pythons or ["3.11"],
-        torch=[str(wishes.torch or "2.8.0")],
+        torch=[_torch_entry(wishes.torch or Version("2.8.0"))],
         gpus=wishes.gpus or ["A100"],
         packages={"causal-conv1d": "1.5.3.post1"},
     )
     write_atomically(matrix, text.encode())
     print(f"Wrote {matrix}. Edit it, then run `wheelfarm plan`.")
+
+
+def _torch_entry(torch: Version) -> object:
+    """A matrix names a build by its CUDA, and not by a local version."""
+    return {"version": torch.public, "cuda": [str(Cuda.parse(torch.local))]} if torch.local else torch.public
 
 
 def _derive(source: Path, wishes: Wishes, matrix: Path, cache: Path) -> None:

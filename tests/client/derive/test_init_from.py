@@ -6,6 +6,7 @@ import pytest
 
 from support.cli import run, wheelfarm
 from support.upstream import linux_tag
+from wheelfarm.matrix.reader import read_matrix
 
 EXTENSION = {"setup.py": "raise SystemExit('never run me')\nCUDAExtension()\n"}
 PROJECT = '[project]\nname = "app"\nversion = "1"\n'
@@ -31,6 +32,12 @@ def test_the_matrix_plans(init, tmp_path):
         "causal-conv1d-1.5.3-cp311-cu128-torch2.8.0-team",
         "mamba-ssm-2.2.6-cp311-cu128-torch2.8.0-team",
     }
+
+
+def test_a_starter_for_another_build_of_torch_can_be_read(tmp_path):
+    wheelfarm("init", "--torch", "2.9.1+cu130", cwd=tmp_path)
+    assert read_matrix(tmp_path / "matrix.yaml")
+    assert '\n  - {version: "2.9.1", cuda: ["13.0"]}' in (tmp_path / "matrix.yaml").read_text()
 
 
 def test_defaults_are_stated(init):
