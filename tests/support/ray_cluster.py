@@ -27,13 +27,13 @@ def without_network(bwrap):
     return [bwrap, "--dev-bind", "/", "/", "--proc", "/proc", "--unshare-net", "--unshare-pid", "--die-with-parent"]
 
 
-def run_on_cluster(bwrap, *driver, nodes=1, cpus=1, cwd=None, env=None, status=0):
+def run_on_cluster(bwrap, *driver, python=sys.executable, nodes=1, cpus=1, cwd=None, env=None, status=0):
     """Start `nodes` nodes with `cpus` CPUs each, run the command `driver` against them, and return its result.
 
     The driver finds the cluster through RAY_ADDRESS, so a plain `ray.init()` joins it.
     """
     # -P keeps this folder's modules from shadowing others.
-    return run_isolated(bwrap, sys.executable, "-P", __file__, nodes, cpus, *driver, cwd=cwd, env=env, status=status)
+    return run_isolated(bwrap, python, "-P", __file__, nodes, cpus, *driver, cwd=cwd, env=env, status=status)
 
 
 def run_isolated(bwrap, *command, cwd=None, env=None, status=0):

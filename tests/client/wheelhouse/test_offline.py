@@ -4,6 +4,7 @@ import importlib.util
 import json
 import shutil
 import sys
+import sysconfig
 
 import pytest
 
@@ -11,6 +12,7 @@ from support.cli import run
 from support.farm import CHANNEL as CANARY_CHANNEL
 from support.ray_cluster import run_on_cluster, without_network
 from support.stores import CHANNEL
+from support.venvs import Venv
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +36,11 @@ def task():
     import flash_attn, torch
     return flash_attn.CHANNEL, torch.VERSION
 print(*ray.get(task.remote()))"""
-    assert f"{CHANNEL} 2.8.0" in run_on_cluster(bwrap, sys.executable, "-c", driver).stdout.splitlines()
+    # Ray copies the environment that it runs in, so that one only points at this one's packages.
+    base = Venv.create(site.folder / "base", sys.executable)
+    (base.site / "ray.pth").write_text(sysconfig.get_path("purelib"))
+    done = run_on_cluster(bwrap, base.python, "-c", driver, python=base.python)
+    assert f"{CHANNEL} 2.8.0" in done.stdout.splitlines()
 
 
 @pytest.fixture
