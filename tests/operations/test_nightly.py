@@ -88,4 +88,5 @@ def test_a_nightly_is_kept_served_and_built_against_once_its_file_is_gone(canary
     (second,) = farm.build("--only", "*-a30")
     assert (second["state"], second["channel"]) == ("built", f"{build}-a30")
 
-    assert install_and_run(farm, second, f"import nightly_companion\n{USE_CANARY}", roomy_path) == NIGHTLY
+    code = f"import nightly_companion\n{USE_CANARY}"
+    assert install_and_run(farm, second, code, roomy_path, uncached=f"torch=={NIGHTLY}") == NIGHTLY

@@ -60,14 +60,20 @@ def cache_with_only_downloads(folder, cache):
     return folder
 
 
-def install_and_run(farm, job, code, folder):
-    """Install a job's package with uv from the farm's index, into a new environment, and return what `code` prints."""
+def install_and_run(farm, job, code, folder, uncached=None):
+    """Install a job's package with uv from the farm's index, into a new environment, and return what `code` prints.
+
+    `uncached` is a requirement too large to leave in uv's cache, which keeps a copy for each port that served it.
+    """
     prefix = conda.install(conda.solve_interpreter(job["python"], platform.machine(), farm.cache), farm.cache)
     uv = {"cwd": folder, "env": upstream.uv_environment()}
     run(BIN / "uv", "venv", "--python", prefix / "bin" / "python", "venv", **uv)
     with serving(farm.store) as server:
-        index = server.index(job["channel"])
-        run(BIN / "uv", "pip", "install", "--python", "venv", "--no-build", "--index", index, job["package"], **uv)
+        install = [BIN / "uv", "pip", "install", "--python", "venv", "--no-build"]
+        install += ["--index", server.index(job["channel"])]
+        if uncached:
+            run(*install, "--no-cache", "--no-deps", uncached, **uv)
+        run(*install, job["package"], **uv)
     return run(folder / "venv" / "bin" / "python", "-c", code, cwd=folder).stdout.strip()
 
 

@@ -148,7 +148,10 @@ def _install_torch(bare: Environment, torch: TorchPin, site: Path, repair: bool,
     _install(bare, torch.requirements, site, *_distrust(repair))
     if torch.wheels:
         files = [upstream.fetch_wheel(pin, bare.cache, fallback) for pin in torch.wheels]
-        _install(bare, [file.resolve().as_uri() for file in files], site, *_distrust(repair))
+        # uv's own cache would keep gigabytes for each nightly, long after its environment is gone.
+        with trees.scratch(scratch_parents(bare.cache)[0]) as unpacked:
+            options = ("--cache-dir", str(unpacked.absolute()), "--link-mode", "hardlink")
+            _install(bare, [file.resolve().as_uri() for file in files], site, *options)
     else:
         index = ["--index", torch.index] if torch.index else []
         _install(bare, [f"torch=={torch.version}"], site, *index, *_distrust(repair))
