@@ -26,5 +26,5 @@ jobs:
       - name: Allow the sandbox, and make room for several torch builds
         run: |
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-          sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+          sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/{dotnet,swift} /opt/hostedtoolcache/CodeQL
       - run: .ci/run

@@ -127,10 +127,13 @@ jobs:
       - *uv
       - *install
       - *sign-in
-      - &allow-sandbox
-        name: Allow the sandbox
+      - &prepare-runner
+        name: Allow the sandbox, and make room for several torch builds
         if: runner.environment == 'github-hosted'
-        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+        # Images before Ubuntu 24.04, which a GPU runner may have, lack the setting.
+        run: |
+          sudo sysctl --ignore -w kernel.apparmor_restrict_unprivileged_userns=0
+          sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/{dotnet,swift} /opt/hostedtoolcache/CodeQL
       - id: shard
         name: Compile one part into the cache
         env:
@@ -153,7 +156,7 @@ jobs:
       - *uv
       - *install
       - *sign-in
-      - *allow-sandbox
+      - *prepare-runner
       - id: build
         name: Build, audit and publish
         env:
@@ -179,7 +182,7 @@ jobs:
       - *uv
       - *install
       - *sign-in
-      - *allow-sandbox
+      - *prepare-runner
       - run: wheelfarm verify --held
 
   promote:
