@@ -4,7 +4,8 @@
 
 It builds one job, the canary by default, and records its steps; what the compile cache has is not compiled again. Each
 step is then replayed with `cp` in place of its tool, on this machine and on another node of a cluster on loopback.
-With the `build --report` of a slim flash-attn, it also projects the full build. Give it that build's matrix too.
+With the `build --report` of a slim flash-attn, it also projects the full build. Give it that build's matrix too,
+and its WHEELFARM_CACHE and WHEELFARM_COMPILE_CACHE, or the job is compiled again.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest import mock
 
-from ray_projection import print_projection
+from ray_projection import measured_job, print_projection
 from wheelfarm import sources
 from wheelfarm.builder.compiling import compile_wheel
 from wheelfarm.builder.engines import start_engine
@@ -153,17 +154,21 @@ def main():
     args = parser.parse_args()
     if args.replay:
         return replay(args.replay)
+    if args.report and not args.matrix:
+        parser.error("--report needs the --matrix of its build, since the projection takes that job's preprocessing.")
+    measured = args.report and measured_job(json.loads(args.report.read_text()))
+    only = [measured["id"]] if measured else args.only
     with trees.scratch(CACHE / "tmp") as folder:
         canary = Farm(folder, CACHE, folder).write_matrix({"wheelfarm-canary": {"path": CANARY}})
-        job = plan(args.matrix or canary.env["WHEELFARM_MATRIX"], cache=CACHE, only=args.only).jobs[0]
+        job = plan(args.matrix or canary.env["WHEELFARM_MATRIX"], cache=CACHE, only=only).jobs[0]
         steps, preprocessing = record(job, folder)
         (folder / "steps").write_bytes(pickle.dumps(steps))
         bwrap = conda.install(job.toolchain, CACHE) / "bin" / "bwrap"
         done = run_isolated(bwrap, sys.executable, __file__, "--replay", folder / "steps")
         added = json.loads(done.stdout.splitlines()[-1])
         print_overhead(job, steps, added)
-    if args.report:
-        print_projection(json.loads(args.report.read_text()), statistics.mean(added), preprocessing)
+    if measured:
+        print_projection(measured, statistics.mean(added), preprocessing)
     return None
 
 

@@ -64,8 +64,16 @@ def full_build(steps, archs, overhead, preprocessing):
     return works
 
 
-def print_projection(report, overhead, preprocessing):
-    job = next(job for job in report["jobs"] if job["package"] == "flash-attn" and job["compile"]["steps"])
+def measured_job(report):
+    """The first flash-attn job of a `build --report` that has the times of whole kernel files."""
+    for job in report["jobs"]:
+        whole = any(step["kind"] == "fatbinary" for step in job["compile"]["steps"])
+        if job["package"] == "flash-attn" and job["state"] in ("built", "held") and whole:
+            return job
+    raise SystemExit("The report has no flash-attn job that was built. Build one into an empty store.")
+
+
+def print_projection(job, overhead, preprocessing):
     steps = job["compile"]["steps"]
     measured = {step["file"] for step in steps if step["kind"] == "cicc"}
     print(
