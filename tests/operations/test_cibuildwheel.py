@@ -141,5 +141,5 @@ def test_a_missing_engine_or_extra_is_named(monkeypatch):
     with pytest.raises(InputError, match="needs docker or podman on PATH"):
         find_engine(None)
     monkeypatch.setitem(sys.modules, "cibuildwheel", None)
-    with pytest.raises(InputError, match=r"wheelfarm\[cibuildwheel\]"):
+    with pytest.raises(InputError, match=r"pip install .*\[cibuildwheel\]"):
         find_engine("podman")

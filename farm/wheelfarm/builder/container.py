@@ -44,7 +44,8 @@ class _Container(Room):
 def find_engine(wanted: str | None) -> str:
     """The container engine to use, once it is clear that a build can start."""
     if not find_spec("cibuildwheel"):
-        raise InputError("--backend cibuildwheel needs it installed. Install the extra: wheelfarm[cibuildwheel].")
+        hint = "In wheelfarm's source folder, run: pip install '.[cibuildwheel]'"
+        raise InputError(f"--backend cibuildwheel needs it installed. {hint}")
     choices = [wanted] if wanted else _ENGINES
     if not (found := next(filter(shutil.which, choices), None)):
         raise InputError(f"--backend cibuildwheel needs {' or '.join(choices)} on PATH.")

@@ -23,7 +23,7 @@ _CONNECT_SECONDS = 10
 @contextmanager
 def connect(scheduler: Scheduler, warn: Callable[[str], None]) -> Iterator["RayExecutor"]:
     if not find_spec("ray"):
-        raise InputError("--executor ray needs Ray. Install wheelfarm with its extra: wheelfarm[ray].")
+        raise InputError("--executor ray needs Ray. In wheelfarm's source folder, run: pip install '.[ray]'")
     # Left to itself, Ray would start a cluster of one on this machine.
     if not (address := os.environ.get("RAY_ADDRESS", "").strip()):
         raise InputError(f"--executor ray needs a cluster. {_HINT}")
