@@ -10,6 +10,12 @@ void launch(c10::Half* values, int count) {
   twice<<<1, count, 0, c10::cuda::getCurrentCUDAStream()>>>(values);
 }
 
+// Some compilers implement `noexcept` with a function that only a recent libstdc++ has.
+void launch_or_die(c10::Half* values, int count) noexcept {
+  const std::string name = c10::str("probe ", count);
+  launch(values, name.size());
+}
+
 PyMODINIT_FUNC PyInit_wheelfarm_probe() {
   static PyModuleDef module = {PyModuleDef_HEAD_INIT, "wheelfarm_probe", nullptr, -1, nullptr};
   return PyModule_Create(&module);

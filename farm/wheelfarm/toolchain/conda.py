@@ -19,8 +19,8 @@ from wheelfarm.toolchain.trees import cached_tree, remove_tree
 GLIBC = "2.28"
 _SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _CUDA_PACKAGES = ("cuda-nvcc-tools", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cccl", "cuda-cuobjdump")
-# Not the newest that nvcc accepts: an older gcc asks less of the libstdc++ on the machines that install the wheels.
-_GCC_SINCE = ((Cuda(13, 0), 14), (Cuda(12, 6), 13), (Cuda(12, 0), 12), (Cuda(0, 0), 11))
+# Not the newest that nvcc accepts: gcc 14's code calls __cxa_call_terminate, which manylinux_2_28's libstdc++ lacks.
+_GCC_SINCE = ((Cuda(12, 6), 13), (Cuda(12, 0), 12), (Cuda(0, 0), 11))
 _CUDA_STUBS = ("cuda-driver-dev", "cuda-profiler-api")
 
 
