@@ -158,3 +158,10 @@ def test_nothing_to_build_and_nothing_overwritten(init, tmp_path):
     assert "no package that the farm can build" in done.stdout and done.matrix is None
     first = init("torch==2.8.0\nflash-attn\n").matrix
     assert init("torch==2.8.0\nmamba-ssm\n", status=2).matrix == first
+
+
+def test_an_archive_that_the_matrix_cannot_name_is_pointed_out(init, index):
+    index.sdist("flash-attn", "2.8.3")
+    archive = next(path for path in index.files if path.endswith("attn-2.8.3.tar.gz"))
+    done = init(f"torch==2.8.0\nflash-attn @ {index.url}{archive}\n")
+    assert "requirements.txt:2: the matrix builds flash-attn from the default index's sdist" in done.stdout

@@ -157,3 +157,11 @@ def test_a_project_that_cannot_be_set_up_is_refused(project, files, message):
     for name, text in files.items():
         (project.folder / name).write_text(text)
     assert message in project.use(status=2).stderr
+
+
+def test_a_farm_that_is_the_default_index_stays_it(project, farm):
+    index = {"name": "ours", "url": f"{farm.url}cu128-torch2.8.0-a100/all/", "default": True}
+    table = f'[[tool.uv.index]]\nname = "ours"\nurl = "{index["url"]}"\ndefault = true\n'
+    project.declare("torch==2.8.0", "flash-attn", more=table)
+    project.use("--gpu-set", "datacenter")
+    assert project.settings["index"] == [{**index, "url": index["url"].replace("a100", "datacenter")}]

@@ -14,3 +14,8 @@ def no_longer_needed(requirements: Requirements, packages: Set[str]) -> Iterator
         version = found.pinned
         if found.name in packages and version and (version.local or urls.filename(found.url or "").endswith(".whl")):
             yield f"{found.place}: this pins one build of {found.name}. Ask for =={version.public} to get the farm's."
+        elif found.name in packages and urls.filename(found.url or "").endswith((".tar.gz", ".zip")):
+            yield (
+                f"{found.place}: the matrix builds {found.name} from the default index's sdist, not from this archive. "
+                "If they differ, unpack it and name it by `path`."
+            )

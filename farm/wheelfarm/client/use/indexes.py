@@ -36,6 +36,9 @@ def point_at_channels(content: Content, catalogue: Catalogue, matches: Sequence[
     if not by_section or any(section_of(need) not in sections for match in matches for need in match.needs):
         newest = max(matches, key=lambda match: Version(match.listed.channel.torch.version))
         new.insert(0, _channel_index(shared_name, catalogue, newest))
+        if any(index.get("default") and index.get("name") == shared_name for index in old):
+            # The project takes everything through the farm, and only `all` has the other packages.
+            new[0] |= {"url": f"{catalogue.server}{newest.listed}/all/", "default": True}
     _point_packages(content, matches, by_section)
     new += _point_torch(content, matches, {index.get("name") for index in old}, shared_name)
     _replace_indexes(content, old, new)
