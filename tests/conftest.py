@@ -27,6 +27,8 @@ def canary_farm(tmp_path_factory, cache):
     Its compile cache starts empty, unless WHEELFARM_COMPILE_CACHE names one.
     """
     folder = tmp_path_factory.mktemp("canary")
-    farm = Farm(folder, cache, Path(os.environ.get("WHEELFARM_COMPILE_CACHE") or folder / "compile-cache"))
+    # Under pytest-xdist each worker has a folder of its own within the run's.
+    run_folder = folder.parents[1 if "PYTEST_XDIST_WORKER" in os.environ else 0]
+    farm = Farm(folder, cache, Path(os.environ.get("WHEELFARM_COMPILE_CACHE") or run_folder / "compile-cache"))
     farm.write_matrix({"wheelfarm-canary": {"path": CANARY}}).build()
     return farm
