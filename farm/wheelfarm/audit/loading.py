@@ -53,8 +53,8 @@ def find(
     }
     try:
         answer = _run_probe(wheel, request, environment, stub)
-    except CommandError as error:
-        yield unchecked(f"The wheel was not loaded: {error}", "Mend that, and audit it again.")
+    except CommandError as trouble:
+        yield unchecked(f"The wheel was not loaded: {trouble}", "Mend that, and audit it again.")
         return
     libraries, imports = (
         {name: _Error(**error) for name, error in answer[part].items() if error} for part in ("libraries", "imports")

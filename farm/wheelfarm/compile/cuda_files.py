@@ -58,7 +58,7 @@ def compile_cuda_file(task: Task) -> Blob | None:
     if task.shop.engine.shard:
         return None
 
-    images = {}
+    images: dict[str, Blob] = {}
     for one, code in zip(passes, device, strict=True):
         images |= {one.ptx_in_fatbin: code.ptx, one.cubin_in_fatbin: code.cubin}
     images = {name: blob for name, blob in images.items() if any(word.endswith(name) for word in plan.fatbinary)}

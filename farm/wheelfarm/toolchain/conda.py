@@ -87,8 +87,8 @@ def install(pins: tuple[CondaPin, ...], cache: Path) -> Path:
         remove_tree(prefix / ".packages")
         for python in prefix.glob("bin/python3"):
             # Much of the packaged bytecode is out of date, and a room is read-only.
-            argv = [python, "-Im", "compileall", "-q", "-x", "/(test|idlelib|lib2to3)/", *prefix.glob("lib/python3.*/")]
-            process.run(argv, doing="compiling the standard library", check=False)
+            options = ["-q", "-x", "/(test|idlelib|lib2to3)/", *map(str, prefix.glob("lib/python3.*/"))]
+            process.run([python, "-Im", "compileall", *options], doing="compiling the standard library", check=False)
         for specs in prefix.glob("lib/gcc/*/*/specs"):
             # conda's gcc would write its prefix into every library's RPATH.
             write_atomically(specs, re.sub(rb"%\{!static:-rpath [^}]*\}", b"", specs.read_bytes()))

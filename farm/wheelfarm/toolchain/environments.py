@@ -166,8 +166,17 @@ def _install(bare: Environment, requirements: Sequence[str], site: Path, *option
     if not requirements:
         return
     run_uv(
-        *("pip", "install", "--quiet", "--no-deps", "--only-binary", ":all:", "--python", bare.executable.absolute()),
-        *("--target", site.absolute(), "--requirements", "-", *options),
+        *(
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "--only-binary",
+            ":all:",
+            "--python",
+            str(bare.executable.absolute()),
+        ),
+        *("--target", str(site.absolute()), "--requirements", "-", *options),
         stdin="\n".join(requirements),
         env=upstream.uv_environment(),
         doing=f"installing packages for Python {bare.python}",

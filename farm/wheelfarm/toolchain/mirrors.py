@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rattler import Channel, ChannelConfig, Client, Config
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from wheelfarm.errors import InputError
 from wheelfarm.files import read_user_text
