@@ -1,5 +1,6 @@
 """Who is asking, and what they may do."""
 
+import asyncio
 import base64
 from dataclasses import dataclass
 
@@ -10,7 +11,8 @@ from wheelfarm_index.views import StoreView
 _CHALLENGE = {"www-authenticate": 'Basic realm="wheelfarm", charset="UTF-8"'}
 _BAD_TOKEN = "This token is unknown, expired or revoked."
 
-# An unknown secret may be a token that was made a moment ago, so it is checked against a newer list.
+# An unknown secret may be a token that was made a moment ago, so it is checked against a list that was read after
+# the request came. Waiting this long for one keeps wrong secrets from each costing a read of the store.
 _MAX_AGE_FOR_REFUSING = 0.05
 
 
@@ -61,6 +63,7 @@ class Doorkeeper:
             secret = secret_in(authorization)
             token = tokens.check(secret)
             if token is None:
+                await asyncio.sleep(_MAX_AGE_FOR_REFUSING)
                 tokens = await self._view.tokens(_MAX_AGE_FOR_REFUSING)
                 self._store_has_tokens |= tokens.ever_had_one
                 token = tokens.check(secret)

@@ -79,7 +79,6 @@ def test_the_forms_of_credentials(site):
 
 def test_a_token_works_at_once_and_stops_when_revoked_or_expired(site):
     client = site.client(site.store.tokens.create("leaver"))
-    time.sleep(0.05)
     assert client.get("api/channels").status_code == 200
     site.store.tokens.revoke("leaver")
     expired = site.client(site.store.tokens.create("late", expires=datetime.now(UTC) + timedelta(seconds=0.2)))
