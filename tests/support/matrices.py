@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import run, wheelfarm
+from support.farm import write_files
 from support.upstream import Upstream
 from wheelfarm.matrix.planner import plan
 
@@ -56,13 +57,6 @@ def farm(upstream, tmp_path):
     folder = tmp_path / "équipe [gpu] farm"
     folder.mkdir()
     return Farm(folder, tmp_path / "cache", upstream.basics())
-
-
-def write_files(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
 
 
 def read_files(folder):
