@@ -98,6 +98,11 @@ def test_another_cuda_major_is_refused(torch, audit):
     assert "needs libcudart.so.13, and torch 2.99.0 (CUDA 12.8) comes with libcudart.so.12" in said
 
 
+def test_a_cuda_library_that_torch_does_not_bring_is_refused(torch, audit):
+    library = torch.extension(link={"libcurand.so.10": torch.compiler.stub("libcurand.so.10")})
+    assert "needs libcurand.so.10, which torch 2.99.0 (CUDA 12.8) does not" in refusal(audit(library), "libraries")
+
+
 @pytest.mark.parametrize(
     "name",
     ["libc10.so", "libcudart-1a2b3c4d.so.12", "libcudart.41118559.so.12", "libcusolverMg.so.11", "libtorch_nvshmem.so"],
@@ -112,12 +117,22 @@ def test_a_build_path_is_refused(torch, audit, tags):
     assert "searches '/opt/build/lib' for" in said
 
 
+def needing(torch, folder, name, version, symbol):
+    """An extension that takes `symbol` from this version of a system library."""
+    (folder / "versions").write_text(f"{version} {{ {symbol}; }};")
+    flags = ["-nostdlib", f"-Wl,-soname,{name},--version-script,{folder / 'versions'}"]
+    system = torch.compiler.library(f"void {symbol}(void) {{}}", *flags)
+    return torch.extension(calls(symbol), "-nostdlib", link={name: system}, targets=())
+
+
 @pytest.fixture
 def for_newer_glibc(torch, tmp_path):
-    (tmp_path / "versions").write_text("GLIBC_2.32 { sigabbrev_np; };")
-    flags = ["-nostdlib", f"-Wl,-soname,libc.so.6,--version-script,{tmp_path / 'versions'}"]
-    libc = torch.compiler.library("void sigabbrev_np(void) {}", *flags)
-    return torch.extension(calls("sigabbrev_np"), "-nostdlib", link={"libc.so.6": libc}, targets=())
+    return needing(torch, tmp_path, "libc.so.6", "GLIBC_2.32", "sigabbrev_np")
+
+
+def test_a_libstdcxx_newer_than_the_tag_is_refused(torch, audit, tmp_path):
+    library = needing(torch, tmp_path, "libstdc++.so.6", "GLIBCXX_3.4.32", "_ZSt21ios_base_library_initv")
+    assert "needs GLIBCXX_3.4.32" in refusal(audit(library, []), "platform")
 
 
 @pytest.mark.parametrize("platform", ["manylinux_2_28", "manylinux2014", "manylinux_2_31", "linux"])
@@ -139,7 +154,7 @@ def test_a_tag_for_other_systems_is_refused(audit, platform):
 
 @pytest.mark.parametrize(
     ("target", "runs_on", "fails_on"),
-    [("sm_80", ["80", "86", "89"], ["75", "90", "8.0+PTX"]), ("sm_100a", ["100", "100a"], ["90", "103", "120"])],
+    [("sm_80", ["80", "86", "89"], ["75", "90", "8.0+PTX"]), ("sm_100a", ["100a"], ["90", "103", "120", "100f"])],
 )
 def test_machine_code_covers_gpus_by_cudas_rules(torch, audit, target, runs_on, fails_on):
     library = torch.extension(targets=[target])
@@ -157,8 +172,15 @@ def test_ptx_covers_newer_gpus_but_is_not_what_the_farm_asked_for(torch, audit):
 
 def test_a_family_target_covers_its_family(audit):
     library = shared_library(archs=["sm_100f"], machine=MACHINE)
-    assert audit(library, ["100", "103"]).passed
+    assert notes(audit(library, ["100", "100f", "103"]), "archs") == ""
     assert "runs on sm_120" in refusal(audit(library, ["120"]), "archs")
+
+
+def test_code_for_one_gpu_does_not_stand_for_its_successors(audit):
+    library = shared_library(archs=["sm_90a+PTX", "sm_100a"], machine=MACHINE)
+    assert notes(audit(library, ["H100"]), "archs") == ""
+    assert "does not run on sm_103, as code for sm_100 would" in notes(audit(library, ["B200"]), "archs")
+    assert "does not run on sm_103, sm_110" in refusal(audit(library, ["9.0+PTX"]), "archs")
 
 
 def test_a_file_that_lacks_an_arch_is_a_note_for_others_and_a_failure_for_the_farm(torch, audit):

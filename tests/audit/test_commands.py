@@ -84,6 +84,27 @@ def test_audit_is_incomplete_without_a_requirement(torch, tmp_path):
 
 
 @slow
+def test_audit_names_a_requirement_that_has_no_wheel(torch, tmp_path):
+    torch.offer_source("source-only", "1.0")
+    wheel = torch.extension_wheel(tmp_path, requires=[PIN, "source-only"], init="import source_only")
+    assert "note: It was loaded without source-only" in torch.wheelfarm("audit", wheel, "--torch", VERSION).stdout
+
+
+@slow
+def test_a_requirement_may_bring_a_cuda_library_but_not_another_major(torch, tmp_path):
+    libraries = {name: torch.compiler.stub(name) for name in ("libcurand.so.10", "libcudart.so.13")}
+    torch.offer("more-cuda", "1.0", files={f"nvidia/more/lib/{name}": data for name, data in libraries.items()})
+
+    def audit(name, status):
+        library = torch.extension("", "-Wl,-rpath,$ORIGIN/../nvidia/more/lib", link={name: libraries[name]}, targets=())
+        wheel = torch.extension_wheel(tmp_path, library=library, requires=[PIN, "more-cuda"])
+        return torch.wheelfarm("audit", wheel, "--torch", VERSION, status=status).stdout
+
+    assert "The audit passed" in audit("libcurand.so.10", 0)
+    assert "It was built for another CUDA major" in audit("libcudart.so.13", 1)
+
+
+@slow
 def test_audit_takes_an_older_dependency_of_torch_when_the_wheel_needs_it(torch, tmp_path):
     for version in ("1.0", "2.0"):
         torch.offer("loose", version, files={"loose.py": f"VERSION = '{version}'"})

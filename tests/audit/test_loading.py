@@ -1,15 +1,17 @@
 """Loading a wheel beside its torch, and telling its faults from those of its surroundings."""
 
+from dataclasses import replace
+
 import pytest
 
 from support.compiler import MACHINE, calls
 from support.reports import findings, notes, refusal
-from support.tiny_torch import PIN
+from support.tiny_torch import PIN, TAG
 from support.wheels import make_wheel
 from wheelfarm.archs import Arch
 from wheelfarm.audit import Expected, Outcome, loading
 from wheelfarm.audit.full import audit as full_audit
-from wheelfarm.audit.full import torch_facts
+from wheelfarm.audit.full import torch_facts, torch_facts_bytes
 from wheelfarm.recipe import Recipe
 from wheelfarm.toolchain.environments import Environment
 
@@ -80,6 +82,10 @@ def test_a_hang_is_ended(torch, audit, monkeypatch):
         ("import torch; torch.ops.load_library('/nowhere/ops.so')", "/nowhere/ops.so"),
         ("def broken(:", "SyntaxError"),
         ("import skipped_cuda", "No module named 'skipped_cuda'"),
+        ("import torch_demo_cuda", "No module named 'torch_demo_cuda'"),
+        ("from torch._six import inf", "No module named 'torch._six'"),
+        ("import torch; torch.float2", "has no attribute 'float2'"),
+        ("from typing import TypeIs", "cannot import name 'TypeIs'"),
         ("import os; os.write(2, b'CUDA is not available'); os.abort()", "Python crashed"),
     ],
 )
@@ -95,11 +101,29 @@ def test_the_wheels_own_python_errors_are_failures(audit, init, cause):
         ("import dependency", "1 / 0", "Install a version of dependency"),
         ("from dependency import removed", "", "Install a version of dependency"),
         ("import dependency; dependency.removed", "", "Install a version of dependency"),
+        ("import dependency; dependency.go()", "def go(): import torch._six", "Install a version of dependency"),
         ("import einops", "", "Install a version of einops"),
     ],
 )
 def test_a_failure_outside_the_wheel_is_reported_and_passes(audit, init, dependency, said):
     assert said in notes(audit(init=init, beside={"dependency.py": dependency}), "load")
+
+
+def test_a_wheel_that_lacks_the_recipes_package_is_refused(audit):
+    class WithFrontEnd(Recipe):
+        imports = ("front_end",)
+
+    assert "No module named 'front_end'" in refusal(audit(recipe=WithFrontEnd()), "load")
+
+
+def test_packages_are_imported_although_none_has_the_wheels_name_or_a_library(torch, facts, environment, tmp_path):
+    def audit(init):
+        files = {"_C.so": torch.extension(), "kernels/__init__.py": init, "tests/__init__.py": "1 / 0"}
+        wheel = make_wheel(tmp_path, "demo", tag=TAG, requires=[PIN], files=files)
+        return full_audit(wheel, Expected(facts, (Arch(80),), Recipe()), environment, lambda: torch.compiler.prefix)
+
+    assert notes(audit("import _C"), "load") == ""
+    assert "`import kernels` fails" in refusal(audit("1 / 0"), "load")
 
 
 def test_a_module_that_fails_to_initialise_is_refused_although_its_package_hides_that(torch, audit):
@@ -167,3 +191,11 @@ def test_the_facts_are_kept_and_a_damaged_copy_is_read_again(environment, facts)
     kept.write_bytes(b"damaged")
     assert torch_facts(environment) == facts
     assert kept.read_bytes() == facts.to_bytes()
+
+
+def test_the_store_is_told_of_torch_alone(torch, environment, facts, tmp_path):
+    files = {"nvidia/curand/lib/libcurand.so.10": torch.compiler.stub("libcurand.so.10")}
+    with environment.with_wheel(make_wheel(tmp_path, "curand", tag="py3-none-any", files=files)) as added:
+        richer = replace(added, torch_site=environment.site)
+        assert "libcurand.so.10" in torch_facts(richer).libraries
+        assert torch_facts_bytes(richer) == facts.to_bytes()

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from support.cli import wheelfarm
 from support.compiler import MACHINE, Compiler, compiler_for
+from support.upstream import tar_bytes
 from support.wheels import TORCH_ERROR, make_wheel
 from wheelfarm.cuda import Cuda
 from wheelfarm.names import torch_requirement
@@ -57,9 +58,16 @@ class TinyTorch:
     def offer(self, name, version, **options):
         """Put a wheel on the index."""
         wheel = make_wheel(self.index / name, name, version, **{"tag": "py3-none-any", **options})
-        links = (f'<a href="{quote(file.name)}">{file.name}</a>\n' for file in wheel.parent.glob("*.whl"))
-        (wheel.parent / "index.html").write_text("".join(links))
+        _list_files(wheel.parent)
         return wheel
+
+    def offer_source(self, name, version):
+        """Put an sdist on the index, for a package that has no wheel."""
+        top = f"{name.replace('-', '_')}-{version}"
+        (self.index / name).mkdir(parents=True, exist_ok=True)
+        members = {f"{top}/PKG-INFO": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"}
+        (self.index / name / f"{top}.tar.gz").write_bytes(tar_bytes(members))
+        _list_files(self.index / name)
 
     def torch_files(self, version=VERSION):
         described = f"__version__ = '{version}'\ncuda: 'str | None' = '12.8'\n"
@@ -81,6 +89,11 @@ class TinyTorch:
         files = {f"{package}/__init__.py": init, f"{package}/_C.so": library or _plain_extension(self)}
         options = {"tag": TAG, "requires": [PIN], **options, "files": {**files, **options.get("files", {})}}
         return make_wheel(folder, name, version, **options)
+
+
+def _list_files(project):
+    files = (file.name for file in project.iterdir() if file.suffix != ".html")
+    (project / "index.html").write_text("".join(f'<a href="{quote(name)}">{name}</a>\n' for name in files))
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """`wheelfarm verify`. There is no GPU to test on, so a small library answers in the driver's place."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -136,6 +137,23 @@ def test_a_wheel_that_cannot_be_installed_is_an_error_and_no_result(farm):
     wheel = farm.add(requires=["unheard-of"])
     assert farm.verify(status=1).stdout.startswith("error ")
     assert farm.wheel(wheel).verifications == []
+
+
+def test_a_requirement_without_a_wheel_is_an_error_only_where_the_check_misses_it(farm):
+    farm.torch.offer_source("source-only", "1.0")
+    needy = farm.add(init="import source_only", requires=["source-only"])
+    farm.add(version="2.0", requires=["source-only"])
+    farm.add(version="3.0", works_on="cpu", requires=["source-only"])
+    results = json.loads(farm.verify("--json", status=1).stdout)["results"]
+    assert [result["outcome"] for result in results] == ["error", "passed", "failed"]
+    assert "has a wheel of source-only" in results[0]["detail"]
+    assert farm.wheel(needy).verifications == []
+
+
+def test_a_check_sees_the_hosts_headers_as_triton_needs(farm):
+    headers = sorted(map(str, Path("/usr/include").glob("*")))
+    wheel = farm.add(init=f"import glob; assert sorted(glob.glob('/usr/include/*')) == {headers}")
+    assert farm.verify().stdout == f"passed   {CHANNEL}/{wheel}\n"
 
 
 def test_a_torch_given_as_a_wheel_comes_from_the_store(farm):

@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from wheelfarm.audit import facts, loading
+from wheelfarm.audit import loading
 from wheelfarm.audit.expected import Expected
-from wheelfarm.audit.facts import TorchFacts
+from wheelfarm.audit.facts import FORMAT, TorchFacts
+from wheelfarm.audit.linking import other_major
 from wheelfarm.audit.report import Check, Finding, Report
 from wheelfarm.audit.static import examine
 from wheelfarm.errors import WheelfarmError
@@ -41,20 +42,25 @@ def audit(
 
 
 def torch_facts(environment: Environment) -> TorchFacts:
-    return _kept_facts(environment)[0]
+    """A CUDA library that a requirement adds counts as torch's, unless it is of another major than torch's own."""
+    facts = _kept_facts(environment.site)[0]
+    if environment.torch_site is None:
+        return facts
+    alone = _kept_facts(environment.torch_site)[0]
+    return replace(facts, libraries=frozenset(name for name in facts.libraries if not other_major(name, alone)))
 
 
 def torch_facts_bytes(environment: Environment) -> bytes:
-    """The facts as the store keeps them."""
-    return _kept_facts(environment)[1]
+    """The facts as the store keeps them. They serve every wheel of a channel, so they are of torch alone."""
+    return _kept_facts(environment.torch_site or environment.site)[1]
 
 
-def _kept_facts(environment: Environment) -> tuple[TorchFacts, bytes]:
-    """The facts about an environment's torch are read once, and then kept beside it."""
-    kept = environment.site.with_name(f"{environment.site.name}.facts{facts.FORMAT}.json.gz")
+def _kept_facts(site: Path) -> tuple[TorchFacts, bytes]:
+    """The facts about the torch in `site` are read once, and then kept beside it."""
+    kept = site.with_name(f"{site.name}.facts{FORMAT}.json.gz")
     with suppress(OSError, WheelfarmError):
         data = kept.read_bytes()
         return TorchFacts.from_bytes(data), data
-    found = TorchFacts.read(environment.site)
+    found = TorchFacts.read(site)
     write_atomically(kept, data := found.to_bytes())
     return found, data

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,10 +19,11 @@ from wheelfarm.process import CommandError
 from wheelfarm.recipe import Recipe
 from wheelfarm.toolchain.environments import Environment
 from wheelfarm.wheels.library import Library
-from wheelfarm.wheels.metadata import parse_requirement
+from wheelfarm.wheels.metadata import is_torch, parse_requirement
 
 SECONDS_PER_TRIAL = 180
 _NAMED_LIKE_AN_EXTENSION = re.compile(r"_\w+|\w+_(C|cuda|ext|kernels?|ops)")
+_STRAY_PACKAGE = re.compile(r"(test|doc|example|benchmark|script|tool)s?|testing|build_\w+")
 _DRIVER = "libcuda.so.1"
 _PROBE = Path(__file__).with_name("probe.py")
 
@@ -66,7 +68,7 @@ def find(
     libraries, imports = (
         {name: _Error(**error) for name, error in answer[part].items() if error} for part in ("libraries", "imports")
     )
-    outside = {name: why for name, error in imports.items() if (why := _outside_cause(error, subject))}
+    outside = {name: why for name, error in imports.items() if (why := _outside_cause(name, error, subject))}
     for path, error in libraries.items():
         yield _library_finding(path, error, blocked=bool(outside) and not request["load_alone"])
     for name, error in imports.items():
@@ -91,13 +93,12 @@ def _entry_points(subject: Subject) -> list[Library]:
 
 
 def _packages(subject: Subject) -> list[str]:
-    """The top-level packages that hold a library or bear the wheel's name, which leaves out stray `tests`."""
+    """The top-level packages that hold a library or bear the wheel's name, or else all but those named like `tests`."""
     name = canonicalize_name(subject.metadata.one("Name"))
     with_libraries = {library.path.partition("/")[0] for library in subject.libraries}
-    found = (re.fullmatch(r"(\w+)(/__init__)?\.py", path) for path in subject.installed)
-    return sorted(
-        {each[1] for each in found if each and (each[1] in with_libraries or canonicalize_name(each[1]) == name)}
-    )
+    found = [match for path in subject.installed if (match := re.fullmatch(r"(\w+)(/__init__)?\.py", path))]
+    main = {each[1] for each in found if each[1] in with_libraries or canonicalize_name(each[1]) == name}
+    return sorted(main or {each[1] for each in found if each[2] and not _STRAY_PACKAGE.fullmatch(each[1])})
 
 
 def _driver_stub(toolchain: Path) -> Path | None:
@@ -115,7 +116,7 @@ def _run_probe(wheel: Path, request: Mapping[str, Any], environment: Environment
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
-def _outside_cause(error: _Error, subject: Subject) -> str | None:
+def _outside_cause(imported: str, error: _Error, subject: Subject) -> str | None:
     """What to do about a failed import that is not the wheel's fault, or None if it is."""
     if error.crashed:
         return None
@@ -123,19 +124,21 @@ def _outside_cause(error: _Error, subject: Subject) -> str | None:
         return "None: its Python side needs a GPU driver. `wheelfarm verify` runs it on a GPU."
     own = set(subject.installed)
     last_own = max((row for row, (path, _) in enumerate(error.frames) if path in own), default=-1)
-    importing = [path for path, function in error.frames[last_own + 1 :] if function == "<module>"]
-    if importing:
-        return f"Install a version of {_top_level(importing[0])} that works with this torch and this package."
-    own_names = {_top_level(path) for path in own} | {lib.filename.partition(".")[0] for lib in subject.libraries}
     package = (error.module or "").partition(".")[0]
-    if not package or package in own_names or _is_skipped_extension(package, error, subject):
+    # The wheel pins torch and Python, so what they lack is the fault of whoever asked for it.
+    pinned = package == "torch" or package in sys.stdlib_module_names
+    blamed = (_top_level(path) for path, function in error.frames[last_own + 1 :] if pinned or function == "<module>")
+    if other := next((name for name in blamed if name != "torch"), None):
+        return f"Install a version of {other} that works with this torch and this package."
+    own_names = {_top_level(name) for name in (imported, *own, *(library.filename for library in subject.libraries))}
+    if not package or pinned or package in own_names or _is_skipped_extension(package, error, subject):
         return None
     return f"Install a version of {package} that this package works with."
 
 
 def _is_skipped_extension(module: str, error: _Error, subject: Subject) -> bool:
     """Whether a module that nothing has is probably the wheel's own, and not an undeclared requirement."""
-    required = (parse_requirement(text) for text in subject.metadata.all("Requires-Dist"))
+    required = (parse_requirement(text) for text in subject.metadata.all("Requires-Dist") if not is_torch(text))
     if any(canonicalize_name(one.name) in canonicalize_name(module) for one in required if one):
         return False
     return error.message.startswith("ModuleNotFoundError") and bool(_NAMED_LIKE_AN_EXTENSION.fullmatch(module))

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from packaging.utils import parse_wheel_filename
 from wheelfarm.archs import Arch
 from wheelfarm.audit.expected import Expected
 from wheelfarm.audit.full import audit, torch_facts
-from wheelfarm.audit.report import Finding, Report, failure, unchecked
+from wheelfarm.audit.report import Finding, Report, failure, listing, note, unchecked
 from wheelfarm.errors import InputError, WheelfarmError
 from wheelfarm.files import write_atomically
 from wheelfarm.pins import CondaPin, TorchPin
@@ -67,7 +68,8 @@ def environment_for(requirements: Sequence[str], torch: TorchPin, python: str, c
     companions = (parse_wheel_filename(pin.filename) for pin in torch.wheels[1:])
     given += [Given(name, str(version)) for name, version, *_ in companions]
     found = resolve(requirements, given=given, python=python, platform=MACHINE, cache=cache, prefer=torch.requirements)
-    return provide(cache, interpreter, torch, set(found.pins) - set(torch.requirements))
+    environment = provide(cache, interpreter, torch, set(found.pins) - set(torch.requirements))
+    return replace(environment, without_wheels=found.without_wheels)
 
 
 def _interpreter(python: str, cache: Path) -> tuple[CondaPin, ...]:
@@ -93,6 +95,9 @@ def audit_wheel(wheel: Path, torch: TorchPin, python: str, archs: Sequence[Arch]
             setup.append(failure(cause, "Take another version of the package, or another torch."))
         else:
             setup.append(unchecked(f"It was loaded without its requirements: {error}", "Make them available to uv."))
+    if environment.without_wheels:
+        cause = f"It was loaded without {listing(environment.without_wheels)}, for which no index has a wheel."
+        setup.append(note(cause, "If its import needs that, build it and add its channel to uv's indexes."))
     if reason := why_no_sandbox(environment.prefix / "bin" / "bwrap"):
         print(f"{wheel.name} is loaded without the sandbox: {reason}", file=sys.stderr)
     expected = Expected(torch_facts(environment), tuple(archs), recipe_for(wheel.name.partition("-")[0]))

@@ -29,6 +29,10 @@ class Environment:
     site: Path
     """The installed packages. Shared and hard-linked: never write to them."""
     cache: Path
+    torch_site: Path | None = None
+    """Where torch and its requirements are alone, if `site` has more."""
+    without_wheels: tuple[str, ...] = ()
+    """Requirements that were left out, because they would have to be built."""
 
     @property
     def executable(self) -> Path:
@@ -125,7 +129,8 @@ def provide(
             trees.link_tree(base, site)
             _overlay(added, site)
 
-    return replace(bare, site=trees.cached_tree(base.with_name(f"{name}-{sha256_json(pins)[:12]}"), fill))
+    site = trees.cached_tree(base.with_name(f"{name}-{sha256_json(pins)[:12]}"), fill)
+    return replace(bare, site=site, torch_site=base)
 
 
 def _overlay(added: Path, site: Path) -> None:

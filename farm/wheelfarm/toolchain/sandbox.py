@@ -33,6 +33,8 @@ _ISOLATION = (
 )
 _GPU_ACCESS = ("--dev-bind", "/dev", "/dev", "--ro-bind", "/sys", "/sys")
 _GPU_ACCESS_BY_CONTAINER = ("--ro-bind-try", "/usr/local/nvidia", "/usr/local/nvidia")
+# Triton compiles its launchers with the host's C compiler, in some packages as early as their import.
+_HEADERS_FOR_TRITON = ("--ro-bind-try", "/usr/include", "/usr/include")
 HOST_PATH = "/usr/bin:/bin"
 
 
@@ -109,7 +111,7 @@ class Room:
         return children.run(argv, env=fixed | dict(env or {}), cwd=start, stdout=stdout, stderr=stderr, timeout=timeout)
 
     def _layout(self, gpu: bool) -> list[str]:
-        words = [*_ISOLATION, *((*_GPU_ACCESS, *_GPU_ACCESS_BY_CONTAINER) if gpu else ())]
+        words = [*_ISOLATION, *((*_GPU_ACCESS, *_GPU_ACCESS_BY_CONTAINER, *_HEADERS_FOR_TRITON) if gpu else ())]
         words += ["--bind", str(self.host), str(ROOT), "--bind", str(self.host / "tmp"), "/tmp"]
         for name, tree in self.mounts.items():
             words += ["--bind" if name in self.writable_mounts else "--ro-bind", str(tree), str(ROOT / name)]

@@ -65,6 +65,9 @@ class Verifier:
         try:
             with self._installed(record, wheel) as environment:
                 passed, detail = self._run(recipe.check, environment)
+                if environment.without_wheels and "ModuleNotFoundError" in detail:
+                    lacking = ", ".join(environment.without_wheels)
+                    raise CommandError(f"neither the channel nor an index has a wheel of {lacking}:", detail)
                 if self.gpu and not passed:
                     _require_usable_gpu(environment)
         except WheelfarmError as error:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from wheelfarm.archs import Arch
+from wheelfarm.archs import NUMBERS, Arch, covers
 from wheelfarm.audit.expected import Expected
-from wheelfarm.audit.report import Finding, failure, note
+from wheelfarm.audit.report import Finding, failure, listing, note
 from wheelfarm.audit.subject import Subject
 from wheelfarm.wheels.fatbin import DeviceCode, merged
 
@@ -48,6 +48,12 @@ def _runs_on(gpu: Arch, files: list[DeviceCode]) -> Iterator[Finding]:
         return
     if gpu.ptx and not everything.has_ptx_for(gpu):
         yield failure(f"{gpu} asks for PTX, and its device code is only for {has}.", fix)
+    elif missed := [other for other in _served_by(gpu) if not everything.runs_on(other)]:
+        # A plain arch may name just one GPU. A family or PTX is asked for only to reach more.
+        yield (failure if gpu.suffix == "f" or gpu.ptx else note)(
+            f"Its device code is for {has}, so it does not run on {listing(missed)}, as code for {gpu} would.",
+            f"Build it with {gpu} among its archs, or serve it from a channel for sm_{gpu.number}a.",
+        )
     if not everything.has_machine_code_for(gpu):
         yield note(
             f"sm_{gpu.number} is covered by PTX alone. The driver compiles that at first use, "
@@ -60,3 +66,8 @@ def _runs_on(gpu: Arch, files: list[DeviceCode]) -> Iterator[Finding]:
             f"so their kernels do not run on sm_{gpu.number}.",
             "None, if the package picks its kernels by GPU. Run it on that GPU to be sure.",
         )
+
+
+def _served_by(target: Arch) -> list[Arch]:
+    """The GPUs that a channel for `target` is offered to. sm_101 is left to its later name, sm_110."""
+    return [Arch(number) for number in NUMBERS if number != 101 and covers([target], Arch(number))]
